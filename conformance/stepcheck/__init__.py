@@ -1,0 +1,46 @@
+"""Everything that an adapter needs.
+
+The names load on first use, because pytest imports this package in every run of an environment.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stepcheck_reference.lockstep import Lockstep as Lockstep
+    from stepcheck_spec.engine import Engine as Engine
+    from stepcheck_spec.engine import Executor as Executor
+    from stepcheck_spec.errors import AdapterError as AdapterError
+    from stepcheck_spec.profile import Feature as Feature
+    from stepcheck_spec.profile import Known as Known
+    from stepcheck_spec.profile import Profile as Profile
+    from stepcheck_spec.records import Batch as Batch
+    from stepcheck_spec.records import Config as Config
+    from stepcheck_spec.records import Exclusion as Exclusion
+    from stepcheck_spec.records import Finish as Finish
+    from stepcheck_spec.records import Kind as Kind
+    from stepcheck_spec.records import Output as Output
+    from stepcheck_spec.records import Request as Request
+    from stepcheck_spec.records import Row as Row
+    from stepcheck_spec.records import Sampled as Sampled
+    from stepcheck_spec.records import Step as Step
+    from stepcheck_spec.scenario import Scenario as Scenario
+else:
+    _HOMES = {
+        "stepcheck_reference.lockstep": "Lockstep",
+        "stepcheck_spec.engine": "Engine Executor",
+        "stepcheck_spec.errors": "AdapterError",
+        "stepcheck_spec.profile": "Feature Known Profile",
+        "stepcheck_spec.records": "Batch Config Exclusion Finish Kind Output Request Row Sampled Step",
+        "stepcheck_spec.scenario": "Scenario",
+    }
+    _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+    __all__ = sorted(_HOME_OF)
+
+    def __getattr__(name):
+        if name not in _HOME_OF:
+            raise AttributeError(f"module 'stepcheck' has no attribute {name!r}")
+        return getattr(import_module(_HOME_OF[name]), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,1 @@
+"""GPU kernels and their plain torch twins. They know tensors, not requests."""

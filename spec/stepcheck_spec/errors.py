@@ -1,0 +1,16 @@
+"""Faults that are no verdict on an engine."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class AdapterError(Exception):
+    """The adapter's fault, not the engine's. It ends the run as a set-up error."""
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> str:
+    """Say that `name` is not one of `choices`, and suggest the nearest."""
+    choices = sorted(map(str, choices))
+    if nearest := difflib.get_close_matches(str(name).lower(), choices, n=1):
+        return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
+    return f"unknown {what} {name!r}; the choices are: {', '.join(choices) or 'none'}"

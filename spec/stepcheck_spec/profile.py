@@ -1,0 +1,68 @@
+"""What an engine declares about itself."""
+
+from collections.abc import Callable, Iterable, Mapping
+from enum import StrEnum
+from os import PathLike
+
+from attrs import field, frozen
+
+from stepcheck_spec.frozen import FrozenDict, mapping, names, sequence
+from stepcheck_spec.records import Scalar
+from stepcheck_spec.scenario import Scenario
+
+
+class Feature(StrEnum):
+    """Something that the search turns on and off, if the engine declares it."""
+
+    ABORT = "abort"
+    STOP_TOKEN = "stop_token"
+    CHUNKED_PREFILL = "chunked_prefill"
+    PREFIX_CACHE = "prefix_cache"
+    NAMESPACE = "namespace"
+    CACHE_RESET = "cache_reset"
+    PRIORITY = "priority"
+    OVERLAP = "overlap"
+    DRAFTS = "drafts"
+    DATA_PARALLEL = "data_parallel"
+    """Ranks in lockstep, not independent replicas."""
+    OVERSIZE = "oversize"
+    """The engine ends a request that can never fit."""
+
+
+@frozen
+class Known:
+    """A defect that is understood, and reported as `known` without failing the run."""
+
+    rule: str
+    reason: str
+    scenario: str | PathLike[str]
+    """A file that shows it."""
+    when: Callable[[Scenario], bool] | None = None
+    """The scenarios that can show it. Without this, it covers every failure of its rule."""
+
+
+def _choices(options: Mapping[str, Iterable[Scalar]]) -> FrozenDict[str, tuple[Scalar, ...]]:
+    return FrozenDict(
+        {
+            name: tuple(sorted(values, key=repr) if isinstance(values, set | frozenset) else values)
+            for name, values in options.items()
+        }
+    )
+
+
+@frozen
+class Profile:
+    """An engine's features, promises and excuses."""
+
+    features: frozenset[str] = field(default=frozenset(), converter=names)
+    promises: frozenset[str] = field(default=frozenset(), converter=names)
+    """Ids of policy rules."""
+    waivers: Mapping[str, str] = field(default=FrozenDict(), converter=mapping)
+    """The id of a core rule, and the reason why it does not hold."""
+    options: Mapping[str, tuple[Scalar, ...]] = field(default=FrozenDict(), converter=_choices)
+    """The name of an option, and the values that the search may try, the plainest first."""
+    patience: int = 32
+    """In steps. It must cover the slowest option."""
+    timeout: float = 60
+    """In seconds, for one call."""
+    known: tuple[Known, ...] = field(default=(), converter=sequence)

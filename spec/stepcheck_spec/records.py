@@ -1,0 +1,170 @@
+"""What the suite and an engine say to each other.
+
+`Row`, `Batch`, `Output` and `Step` validate nothing: a nonsensical plan must reach the checker.
+"""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from attrs import field, frozen
+from attrs.validators import ge, min_len
+
+from stepcheck_spec.frozen import FrozenDict, mapping, optional_sequence, pairs, sequence
+
+Scalar: TypeAlias = bool | int | float | str | None
+
+TOKEN_IDS = range(2, 32_000)
+"""Every prompt token and sampled token in the suite. A draft may be any integer."""
+
+
+class Kind(StrEnum):
+    """A step type."""
+
+    PREFILL = "prefill"
+    DECODE = "decode"
+    MIXED = "mixed"
+
+
+class Finish(StrEnum):
+    """Why a request ended."""
+
+    STOP = "stop"
+    LENGTH = "length"
+    ABORTED = "aborted"
+    REJECTED = "rejected"
+
+
+class Reason(StrEnum):
+    """The reasons for an exclusion that the suite checks. An engine may give others."""
+
+    TOKEN_BUDGET = "token-budget"
+    REQUEST_LIMIT = "request-limit"
+    CACHE_CAPACITY = "cache-capacity"
+    STEP_TYPE = "step-type"
+    QUEUED = "queued"
+    IN_FLIGHT = "in-flight"
+
+
+_KINDS: dict[str | None, str] = {kind: kind for kind in Kind}
+_FINISHES: dict[str | None, str] = {finish: finish for finish in Finish}
+
+
+def _kind(kind: str | None) -> str | None:
+    return _KINDS.get(kind, kind)
+
+
+def _finish(finish: str | None) -> str | None:
+    return _FINISHES.get(finish, finish)
+
+
+@frozen
+class Config:
+    """The limits and switches of one rank."""
+
+    max_batch_tokens: int = field(validator=ge(1))
+    max_batch_requests: int = field(validator=ge(1))
+    block_size: int = field(validator=ge(1))
+    num_blocks: int = field(validator=ge(1))
+    """Usable blocks: a null block does not count."""
+    max_model_len: int = field(validator=ge(1))
+    chunked_prefill: bool = False
+    prefix_cache: bool = False
+    priority: bool = False
+    overlap: int = field(default=0, validator=ge(0))
+    """Batches that may be launched before an earlier result is applied."""
+    draft_tokens: int = field(default=0, validator=ge(0))
+    ranks: int = field(default=1, validator=ge(1))
+    options: Mapping[str, Any] = field(default=FrozenDict(), converter=mapping)
+    """The engine's own settings, as JSON scalars. A missing one means the engine's default."""
+
+
+@frozen
+class Request:
+    """A prompt to continue."""
+
+    id: str
+    prompt: tuple[int, ...] = field(converter=sequence, validator=min_len(1))
+    max_tokens: int = field(validator=ge(1))
+    stop_token: int | None = None
+    priority: int = 0
+    """Lower is more urgent."""
+    namespace: str | None = None
+    """A cache salt or a LoRA: equal prefixes share KV only within one namespace."""
+    rank: int = field(default=0, validator=ge(0))
+
+
+@frozen
+class Row:
+    """One request's part of a batch. It writes its own positions, and reads all up to its end."""
+
+    request_id: str
+    start: int
+    """The position of the first token, after any correction by the worker."""
+    tokens: tuple[int, ...] = field(converter=sequence)
+    """Drafts come last."""
+    blocks: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    """The block table, without null padding."""
+    slots: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    """One slot per position, in place of `blocks`."""
+    write_slots: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    """One slot per token, for an engine that computes write addresses separately."""
+    num_drafts: int = 0
+
+
+@frozen
+class Batch:
+    """One forward pass on one rank. Without rows it is a placeholder."""
+
+    rows: tuple[Row, ...] = field(converter=sequence)
+    rank: int = 0
+    kind: str | None = field(default=None, converter=_kind)
+    """A `Kind`, if the engine has step types."""
+    copies: tuple[tuple[int, int], ...] = field(default=(), converter=pairs)
+    """Source and destination blocks, copied first and in order."""
+
+
+@frozen
+class Sampled:
+    """The model's answer to one row."""
+
+    tokens: tuple[int, ...] = field(converter=sequence)
+    """The accepted drafts, then one new token."""
+    drafts: tuple[int, ...] = field(default=(), converter=sequence)
+    """`draft_tokens` proposals for the next row."""
+
+
+@frozen
+class Output:
+    """What a client hears about its request."""
+
+    request_id: str
+    tokens: tuple[int, ...] = field(default=(), converter=sequence)
+    """New ones only."""
+    finish: str | None = field(default=None, converter=_finish)
+    """A `Finish`, once the request is over."""
+
+
+@frozen
+class Exclusion:
+    """Why a request did not run in a step, with the numbers if there are any."""
+
+    reason: str
+    needed: int | None = None
+    available: int | None = None
+
+
+def _exclusions(excluded: Mapping[str, Exclusion | str]) -> FrozenDict[str, Exclusion]:
+    return FrozenDict(
+        {id: Exclusion(why) if isinstance(why, str) else why for id, why in excluded.items()}
+    )
+
+
+@frozen
+class Step:
+    """What one turn of the engine's loop gave, over all ranks."""
+
+    outputs: tuple[Output, ...] = field(default=(), converter=sequence)
+    free_blocks: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    """One count per rank: free plus evictable."""
+    excluded: Mapping[str, Exclusion] = field(default=FrozenDict(), converter=_exclusions)
