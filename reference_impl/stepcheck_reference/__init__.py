@@ -1,1 +1,18 @@
-"""The reference continuous-batching scheduler."""
+"""The reference continuous-batching scheduler. Start reading at `Scheduler.step`."""
+
+from stepcheck_reference.order import by_priority, first_come, shortest_prompt
+from stepcheck_reference.policies import Mixed, Phased, Policy, Static
+from stepcheck_reference.scheduler import Scheduler
+from stepcheck_reference.votes import Collective
+
+__all__ = [
+    "Collective",
+    "Mixed",
+    "Phased",
+    "Policy",
+    "Scheduler",
+    "Static",
+    "by_priority",
+    "first_come",
+    "shortest_prompt",
+]

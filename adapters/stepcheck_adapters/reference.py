@@ -1,0 +1,93 @@
+"""The reference scheduler under each of its policies. Nothing is replaced but the network."""
+
+from attrs import evolve
+
+from stepcheck_reference import Mixed, Phased, Policy, Scheduler, Static
+from stepcheck_reference.lockstep import Lockstep
+from stepcheck_spec.engine import Engine, Executor
+from stepcheck_spec.profile import Feature, Profile
+from stepcheck_spec.records import Config, Request, Step
+
+_UNDER_EVERY_POLICY = frozenset({"fcfs", "priority-order", "prefix-reuse"})
+
+
+class Reference(Engine):
+    """Mixed batches, decodes first."""
+
+    profile = Profile(
+        features=frozenset(Feature),
+        promises=_UNDER_EVERY_POLICY | {"decode-first", "work-conserving", "bounded-wait"},
+    )
+
+    def __init__(self, config: Config, executor: Executor) -> None:
+        super().__init__(config, executor)
+        self.lockstep = Lockstep(config.ranks, executor)
+        self.schedulers = [
+            Scheduler(
+                config, executor, policy=self.policy(), rank=rank, group=self.lockstep.group(rank)
+            )
+            for rank in range(config.ranks)
+        ]
+
+    def policy(self) -> Policy:
+        """A new policy, for one rank. Override it to put your own under the suite."""
+        return Mixed()
+
+    def submit(self, request: Request) -> None:
+        self.schedulers[request.rank].submit(request)
+
+    def abort(self, request_id: str) -> None:
+        for scheduler in self.schedulers:
+            scheduler.abort(request_id)
+
+    def reset_cache(self) -> bool:
+        if not all(scheduler.idle for scheduler in self.schedulers):
+            return False
+        return all(scheduler.reset_cache() for scheduler in self.schedulers)
+
+    def step(self) -> Step:
+        results = self.lockstep.run([scheduler.step for scheduler in self.schedulers])
+        steps = [step for step in results if step is not None]
+        if len(steps) < len(results):  # The ranks fell out of lockstep, as the executor has seen.
+            return Step()
+        return steps[0] if len(steps) == 1 else _merge(steps)
+
+
+class PhasedReference(Reference):
+    """Prefill steps and decode steps, chosen by vote."""
+
+    profile = evolve(
+        Reference.profile,
+        promises=_UNDER_EVERY_POLICY | {"single-phase"},
+        options={
+            "all_interval": (1, 2, 3, 5),
+            "any_interval": (1, 2, 4, 7),
+            "watermark": (1.0, 0.9, 0.5),
+        },
+        # With the options left out, a request may wait a whole default interval to be voted on.
+        patience=Phased().any_interval + 8,
+    )
+
+    def policy(self) -> Policy:
+        return Phased(**self.config.options)
+
+
+class StaticReference(Reference):
+    """Static batching, for comparisons."""
+
+    profile = evolve(
+        Reference.profile,
+        promises=_UNDER_EVERY_POLICY | {"decode-first"},
+        waivers={"continuous-admission": "nobody joins a static batch until all of it has ended"},
+    )
+
+    def policy(self) -> Policy:
+        return Static()
+
+
+def _merge(steps: list[Step]) -> Step:
+    return Step(
+        [output for step in steps for output in step.outputs],
+        [free for step in steps for free in step.free_blocks or ()],
+        {id: why for step in steps for id, why in step.excluded.items()},
+    )

@@ -1,0 +1,37 @@
+"""Where a request is: waiting (it holds nothing) or running (it holds a seat and blocks)."""
+
+from bisect import bisect_left, insort
+from operator import attrgetter
+
+from stepcheck_reference.cache import Cache
+from stepcheck_reference.state import RequestState
+
+_place = attrgetter("place")
+
+
+class Queues:
+    """Both queues have the most urgent first. Running does not mean being in every batch."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.waiting: list[RequestState] = []
+        self.running: list[RequestState] = []
+
+    def add(self, state: RequestState) -> None:
+        insort(self.waiting, state, key=_place)
+
+    def remove(self, state: RequestState) -> None:
+        """The one way out of either queue, so that no path can forget the blocks."""
+        queue = self.running if state.blocks else self.waiting
+        del queue[bisect_left(queue, state.place, key=_place)]
+        self.cache.release(state)
+
+    def admit(self, state: RequestState, prefix: tuple[int, ...]) -> None:
+        self.remove(state)
+        self.cache.admit(state, prefix)
+        insort(self.running, state, key=_place)
+
+    def preempt(self, state: RequestState) -> None:
+        """Drop its KV, to be recomputed. It keeps its place, ahead of later arrivals."""
+        self.remove(state)
+        self.add(state)
