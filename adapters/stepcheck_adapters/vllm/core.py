@@ -1,0 +1,51 @@
+"""vLLM's engine core process, without its sockets, turned one loop at a time."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+from unittest import mock
+
+from vllm.config import VllmConfig
+from vllm.v1.engine import EngineCoreOutput, core
+from vllm.v1.engine.utils import EngineZmqAddresses
+
+from stepcheck_adapters.vllm.executor import ModelExecutor
+
+
+class Core(core.EngineCoreProc):
+    """The adapter fills `input_queue` and empties `output_queue`, as the socket threads would."""
+
+    def __init__(self, config: VllmConfig, executor: ModelExecutor) -> None:
+        # Freezing the heap suits a core that lives for ever. Here it would be slow, and leak.
+        with mock.patch.object(core, "freeze_gc_heap", lambda: None):
+            super().__init__(config, True, "", lambda _: executor, False)
+        self.process_input_queue_block = False
+        self._turns = iter([False])
+
+    def turn(self) -> None:
+        """Run the body of the busy loop once."""
+        self._turns = iter([True, False])
+        with suppress(SystemExit):
+            self.run_busy_loop()
+
+    def take_outputs(self) -> Iterator[EngineCoreOutput]:
+        while not self.output_queue.empty():
+            _, message = self.output_queue.get_nowait()
+            yield from message.outputs
+
+    def free_blocks(self) -> int:
+        return int(self.scheduler.kv_cache_manager.block_pool.get_num_free_blocks())
+
+    def _handle_shutdown(self) -> bool:
+        """The busy loop's condition."""
+        return next(self._turns)
+
+    def _perform_handshakes(self, *arguments: Any) -> AbstractContextManager[EngineZmqAddresses]:
+        return nullcontext(EngineZmqAddresses(inputs=[], outputs=[]))
+
+    def process_input_sockets(self, *arguments: Any) -> None:
+        *_, ready = arguments
+        ready.set()
+
+    def process_output_sockets(self, *arguments: Any) -> None:
+        pass

@@ -1,0 +1,87 @@
+"""The model executor that vLLM's engine core talks to."""
+
+from concurrent.futures import Future
+from typing import Any, NoReturn
+
+import torch
+from vllm.v1 import kv_cache_interface
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+
+from stepcheck_adapters.vllm.releases import construct
+from stepcheck_adapters.vllm.worker import Forward, Worker
+
+_LAYER = "model.layers.0.self_attn.attn"
+
+
+class _Result(Future[ModelRunnerOutput]):
+    """Ready at once. It notes when the engine core takes it, to update the scheduler."""
+
+    def __init__(self, forward: Forward) -> None:
+        super().__init__()
+        self._forward = forward
+        self.set_result(
+            construct(
+                ModelRunnerOutput,
+                req_ids=list(forward.sampled),
+                req_id_to_index={id: index for index, id in enumerate(forward.sampled)},
+                sampled_token_ids=list(forward.sampled.values()),
+            )
+        )
+
+    def result(self, timeout: float | None = None) -> ModelRunnerOutput:
+        self._forward.mark_received()
+        return super().result(timeout)
+
+
+class ModelExecutor:
+    """A model with one full-attention layer, which runs on a `Worker`."""
+
+    is_sleeping = False
+
+    def __init__(self, worker: Worker, block_size: int) -> None:
+        self._worker = worker
+        self._block_size = block_size
+        self._last = Forward()
+
+    def execute_model(self, plan: SchedulerOutput, non_block: bool = False) -> Any:
+        self._last = self._worker.execute(plan)
+        return self.sample_tokens(None, non_block)
+
+    def sample_tokens(self, grammar_output: object, non_block: bool = False) -> Any:
+        result = _Result(self._last)
+        return result if non_block else result.result()
+
+    def take_draft_token_ids(self) -> DraftTokenIds:
+        return DraftTokenIds(list(self._last.drafts), list(self._last.drafts.values()))
+
+    def execute_dummy_batch(self) -> None:
+        self._worker.execute_placeholder()
+
+    def get_kv_cache_specs(self) -> list[dict[str, Any]]:
+        return [{_LAYER: self._layer()}]
+
+    def get_kv_cache_layer_configs(self) -> list[dict[str, Any]]:
+        return [{_LAYER: FullAttentionManager.layer_config(self._layer())}]
+
+    def _layer(self) -> Any:
+        spec = getattr(kv_cache_interface, "FullAttentionSpec", kv_cache_interface.AttentionSpec)
+        return spec(block_size=self._block_size, num_kv_heads=1, head_size=64, dtype=torch.float32)
+
+    def get_supported_kv_cache_layouts(self) -> list[list[str]]:
+        return [["LBNHC"]]
+
+    def determine_available_memory(self) -> list[int]:
+        """Any amount will do, because `num_gpu_blocks_override` sizes the pool."""
+        return [1 << 30]
+
+    def _nothing_to_do(self, *arguments: object) -> None:
+        """There is no device to set up."""
+
+    register_failure_callback = set_kv_cache_layout = _nothing_to_do
+    initialize_from_config = compile_or_warm_up_model = _nothing_to_do
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """Raise in the adapter's own frame, which marks the error as API drift."""
+        raise AttributeError(f"its model executor has no {name!r}")
