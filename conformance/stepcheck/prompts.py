@@ -1,0 +1,29 @@
+"""The tokens behind a prompt that a scenario file gives as a number."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from stepcheck_spec.records import TOKEN_IDS
+
+_FIRST = 1000
+_SPAN = TOKEN_IDS.stop - _FIRST
+_STRIDE = 97
+"""Coprime with the span, so that every serial number has a first token of its own."""
+
+
+def private_prompt(serial: int, length: int) -> tuple[int, ...]:
+    """Counts up from a token that depends on `serial`, and that the shadow model never samples."""
+    return tuple([_FIRST + (serial * _STRIDE + at) % _SPAN for at in range(length)])
+
+
+def private_prompts(prompts: Sequence[int | tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Replace each number with that many tokens, of which the first starts no other prompt."""
+    taken = {prompt[0] for prompt in prompts if not isinstance(prompt, int) and prompt}
+    filled = []
+    for index, prompt in enumerate(prompts):
+        if isinstance(prompt, int):
+            serial = next(each for each in count(index) if private_prompt(each, 1)[0] not in taken)
+            prompt = private_prompt(serial, prompt)
+            taken.update(prompt[:1])
+        filled.append(prompt)
+    return filled

@@ -1,0 +1,57 @@
+"""The model that the suite plays: no weights, only fixed functions of the namespace and the prefix.
+
+Stored scenarios rely on these functions, so changing one needs a new scenario format.
+"""
+
+from stepcheck_spec import digests
+from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.records import Batch, Row, Sampled
+
+VOCABULARY = (2, 3, 4, 5)
+"""So small that one request's outputs often continue another's prompt."""
+
+
+def next_token(digest: int) -> int:
+    return VOCABULARY[digest >> 62]
+
+
+def continuation(namespace: str | None, prompt: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """The first `count` tokens that the model answers to a prompt."""
+    digest, tokens = digests.of_prompt(namespace, prompt)[-1], []
+    for position in range(len(prompt), len(prompt) + count):
+        tokens.append(next_token(digest))
+        digest = digests.extend(digest, position, tokens[-1])
+    return tuple(tokens)
+
+
+def answer(batch: Batch, ledger: Ledger) -> tuple[Sampled, ...]:
+    """One result per row, for a row that makes no sense too."""
+    return tuple([_answer(row, ledger) for row in batch.rows])
+
+
+def _answer(row: Row, ledger: Ledger) -> Sampled:
+    wanted = ledger.config.draft_tokens
+    life = ledger.owner(row)
+    if life is None:
+        return Sampled(VOCABULARY[:1], VOCABULARY[:1] * wanted)
+    own = len(row.tokens) - row.num_drafts
+    position = row.start + own
+    digest = life.history.digests[position - 1]
+    tokens = [next_token(digest)]
+    for draft in row.tokens[own:]:
+        if draft != tokens[-1]:
+            break
+        digest = digests.extend(digest, position, draft)
+        position += 1
+        tokens.append(next_token(digest))
+    return Sampled(tuple(tokens), _propose(digest, position, tokens[-1], wanted) if wanted else ())
+
+
+def _propose(digest: int, position: int, token: int, count: int) -> tuple[int, ...]:
+    """Drafts to follow `token`. Each is right five times in eight."""
+    drafts = []
+    for at in range(position, position + count):
+        digest = digests.extend(digest, at, token)
+        token = next_token(digest) if (digest >> 32) % 8 < 5 else next_token(digest ^ (1 << 63))
+        drafts.append(token)
+    return tuple(drafts)

@@ -1,0 +1,107 @@
+"""Feeds a run's events to the rules, and charges the run to the first one that it breaks."""
+
+from functools import cache
+
+from attrs import evolve
+
+from stepcheck_spec.events import (
+    Aborted,
+    CacheReset,
+    Crashed,
+    Entered,
+    Event,
+    Ran,
+    Stepped,
+    Submitted,
+)
+from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Config
+from stepcheck_spec.rules import CORE, POLICY
+from stepcheck_spec.rules.base import Broken, Rule, Violation
+from stepcheck_spec.rules.liveness import NoCrash, Progress
+from stepcheck_spec.rules.reclaim import Reclaim, unserved
+
+_FATAL = {Progress.id, Reclaim.id, NoCrash.id}
+"""Nothing after one of these can be trusted to end, so even a waived one ends the run."""
+
+
+class Checker:
+    """Judges one run. It does no I/O, and knows nothing of how the events came about."""
+
+    def __init__(self, config: Config, largest_request: int, profile: Profile) -> None:
+        self.ledger = Ledger(config, largest_request, profile.patience)
+        self.violation: Violation | None = None
+        self.waived: set[str] = set()
+        """The waived rules that were broken."""
+        self.over = False
+        """Once this is set, further events are ignored."""
+        self._waivers = profile.waivers
+        rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
+        self._rules = [rule(self.ledger) for rule in rules]
+        self._listeners = _listeners(rules)
+
+    @property
+    def exercised(self) -> frozenset[str]:
+        """The rules that could have failed so far."""
+        return frozenset(rule.id for rule in self._rules if rule.exercised)
+
+    def feed(self, event: Event) -> None:
+        if self.over:
+            return
+        ledger = self.ledger
+        match event:
+            case Ran(batch, results):
+                ran = ledger.examine(batch)
+                self._judge("on_batch", ran)
+                ledger.apply(ran, results)
+            case Stepped(step):
+                self._judge("on_step", ledger.close_step(step))
+                ledger.next_step()
+            case Submitted(request, last):
+                self._judge("on_submit", ledger.submit(request, last))
+            case Aborted(request_id):
+                ledger.abort(request_id)
+            case CacheReset():
+                self._judge("on_reset", event)
+            case Entered():
+                self._judge("on_collective", event)
+            case Crashed():
+                self._judge("on_crash", event)
+
+    def _judge(self, hook: str, fact: object) -> None:
+        for place in self._listeners[hook]:
+            rule = self._rules[place]
+            try:
+                getattr(rule, hook)(fact)
+            except Broken as broken:
+                rule.exercised = True
+                self._charge(broken.violation)
+                if self.violation:
+                    return
+
+    def _charge(self, violation: Violation) -> None:
+        last = [life for life in self.ledger.open.values() if life.last]
+        if last and violation.rule in (Progress.id, NoCrash.id):
+            violation = evolve(
+                violation,
+                rule=Reclaim.id,
+                clause="last-request",
+                message=unserved(last[0], violation.message),
+            )
+        if violation.rule in self._waivers:
+            self.waived.add(violation.rule)
+            self.over |= violation.rule in _FATAL
+        else:
+            self.violation = violation
+            self.over = True
+
+
+@cache
+def _listeners(rules: tuple[type[Rule], ...]) -> dict[str, list[int]]:
+    """For each hook, the places of the rules that override it."""
+    return {
+        hook: [place for place, rule in enumerate(rules) if getattr(rule, hook) is not default]
+        for hook, default in vars(Rule).items()
+        if hook.startswith("on_")
+    }

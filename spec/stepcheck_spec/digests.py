@@ -1,0 +1,50 @@
+"""What stands in for KV: a 64-bit digest of a namespace and a token prefix.
+
+A digest is the namespace's origin plus one well-mixed term per (position, token). Being a sum, it
+takes one numpy pass for a long prompt. Stored scenarios depend on these functions: the shadow model
+picks its tokens from them.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from typing import TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MASK = 2**64 - 1
+_WORTH_NUMPY = 48
+
+_Words = TypeVar("_Words", int, NDArray[np.uint64])
+
+
+def _term(position: _Words, token: _Words) -> _Words:
+    word = (token * 0x9E3779B97F4A7C15 + position * 0xD1B54A32D192ED03) & _MASK
+    word = ((word ^ (word >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    word = ((word ^ (word >> 27)) * 0x94D049BB133111EB) & _MASK
+    return word ^ (word >> 31)
+
+
+@lru_cache(maxsize=1024)
+def origin(namespace: str | None) -> int:
+    """The digest of the empty prefix."""
+    return int.from_bytes(blake2b(ascii(namespace).encode(), digest_size=8).digest())
+
+
+def extend(digest: int, position: int, token: int) -> int:
+    """The digest of a prefix of `position` tokens, once `token` follows it."""
+    return (digest + _term(position, int(token))) & _MASK
+
+
+def chain(digest: int, position: int, tokens: Sequence[int]) -> list[int]:
+    """The digest after each of `tokens`."""
+    return [digest := extend(digest, at, token) for at, token in enumerate(tokens, position)]
+
+
+def of_prompt(namespace: str | None, prompt: Sequence[int]) -> list[int]:
+    """The digest after each token of a prompt."""
+    if len(prompt) < _WORTH_NUMPY:
+        return chain(origin(namespace), 0, prompt)
+    terms = _term(np.arange(len(prompt), dtype=np.uint64), np.array(prompt, dtype=np.uint64))
+    return cast(list[int], (terms.cumsum() + np.uint64(origin(namespace))).tolist())

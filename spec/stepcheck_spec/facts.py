@@ -1,0 +1,132 @@
+"""The terms in which the rules speak: events, read against what came before them."""
+
+from collections.abc import Mapping
+
+from attrs import define, field
+
+from stepcheck_spec.history import History
+from stepcheck_spec.records import Batch, Exclusion, Kind, Request, Row
+
+
+@define(eq=False)
+class Life:
+    """One request from its submission on, whichever batches it is in."""
+
+    request: Request
+    history: History
+    serial: int
+    """Its place in the order of submission."""
+    submitted_at: int
+    fits: bool
+    full_blocks: int
+    """Its full length, in blocks."""
+    last: bool
+    furthest: int = 0
+    """The end of its furthest row, drafts aside. It has started once this is above 0."""
+    last_row_at: int | None = None
+    fresh_from: int | None = None
+    """Where the tokens begin that its previous row was the first to sample."""
+    table: tuple[int, ...] = ()
+    """The blocks or slots of its previous row."""
+    reported: int = 0
+    aborted_at: int | None = None
+    finished_at: int | None = None
+
+    @property
+    def id(self) -> str:
+        return self.request.id
+
+    @property
+    def ended(self) -> bool:
+        return self.aborted_at is not None or self.finished_at is not None
+
+    @property
+    def prefilled(self) -> bool:
+        return self.furthest >= len(self.request.prompt)
+
+    @property
+    def tokens_left(self) -> int:
+        """How many more tokens the model must sample to reach `max_tokens`."""
+        return len(self.request.prompt) + self.request.max_tokens - len(self.history.tokens)
+
+
+@define(eq=False)
+class Work:
+    """A row that makes sense: it carries a submitted request's own tokens."""
+
+    row: Row
+    life: Life
+    own_end: int
+    """Where it ends, drafts aside."""
+    end: int
+    phase: Kind | None
+    """Prefill, decode, or None for a row that may be either."""
+    table: tuple[int, ...] | None
+    """Its blocks or its slots, or None if addresses are hidden."""
+    width: int
+    """How many slots one entry of `table` names."""
+    kept: int
+    """How many leading entries of `table` are known to be those of the request's previous row."""
+
+    def digests(self) -> list[int]:
+        """The KV that the row computes, drafts included."""
+        return self.life.history.digests_of(self.row)
+
+
+@define(eq=False)
+class Pass:
+    """A batch, with those of its rows that make sense."""
+
+    batch: Batch
+    work: list[Work]
+    tokens: int
+    prefill: Work | None
+    """Its first prefill row."""
+    decode: Work | None
+    """Its first decode row."""
+
+
+@define(eq=False)
+class Report:
+    """An output that says something, and what its request had reported before."""
+
+    request_id: str
+    life: Life | None
+    tokens: tuple[int, ...]
+    finish: str | None
+    offset: int = 0
+    after_finish: bool = False
+    foreign: int | None = None
+    """The first position at which the token was not sampled for the request."""
+
+
+@define(eq=False)
+class Turn:
+    """A whole step."""
+
+    reports: list[Report]
+    free_blocks: tuple[int, ...] | None
+    excluded: Mapping[str, Exclusion]
+    quiet: bool
+
+
+@define(eq=False)
+class Rank:
+    """What one rank has been given, and what it has run in the current step."""
+
+    index: int
+    open: dict[str, Life] = field(factory=dict)
+    """The requests that have not ended, in the order of submission."""
+    holders: dict[str, Life] = field(factory=dict)
+    """The requests that may hold blocks."""
+    holder_blocks: int = 0
+    """Their full lengths, added up."""
+    passes: list[Pass] = field(factory=list)
+
+    @property
+    def tokens(self) -> int:
+        return sum(ran.tokens for ran in self.passes)
+
+    @property
+    def rows(self) -> int:
+        return sum(len(ran.batch.rows) for ran in self.passes)

@@ -1,0 +1,44 @@
+"""The catalogue. Within one event, a run is charged to the first rule here that it breaks."""
+
+from stepcheck_spec.rules.base import Rule
+from stepcheck_spec.rules.batch import BatchShape, RequestLimit, TokenBudget
+from stepcheck_spec.rules.capacity import CacheCapacity
+from stepcheck_spec.rules.efficiency import DecodeFirst, PrefixReuse, SinglePhase, WorkConserving
+from stepcheck_spec.rules.exclusions import ExclusionReason
+from stepcheck_spec.rules.fairness import BoundedWait, Fcfs, PriorityOrder
+from stepcheck_spec.rules.kv import KvIntegrity
+from stepcheck_spec.rules.liveness import ContinuousAdmission, NoCrash, Progress
+from stepcheck_spec.rules.outputs import Outputs, Refusal
+from stepcheck_spec.rules.ranks import DpLockstep, DpStepType
+from stepcheck_spec.rules.reclaim import Reclaim
+
+CORE: tuple[type[Rule], ...] = (
+    BatchShape,
+    TokenBudget,
+    RequestLimit,
+    CacheCapacity,
+    KvIntegrity,
+    Reclaim,
+    DpLockstep,
+    DpStepType,
+    Outputs,
+    Refusal,
+    Progress,
+    ContinuousAdmission,
+    ExclusionReason,
+    NoCrash,
+)
+"""On for every engine, unless it waives one."""
+
+POLICY: tuple[type[Rule], ...] = (
+    SinglePhase,
+    Fcfs,
+    PriorityOrder,
+    DecodeFirst,
+    WorkConserving,
+    BoundedWait,
+    PrefixReuse,
+)
+"""On where the engine promises one."""
+
+RULES = {rule.id: rule for rule in (*CORE, *POLICY)}

@@ -1,0 +1,74 @@
+"""What every rule is made of."""
+
+from collections.abc import Mapping
+from typing import ClassVar, NoReturn
+
+from attrs import define, frozen
+
+from stepcheck_spec.events import CacheReset, Crashed, Entered
+from stepcheck_spec.facts import Life, Pass, Turn
+from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.profile import Feature
+
+
+@frozen
+class Violation:
+    """A broken rule, in a sentence that carries the values."""
+
+    rule: str
+    clause: str
+    step: int
+    message: str
+    requests: tuple[str, ...] = ()
+    """The few requests whose stories explain it."""
+    place: str = ""
+    """For a crash, where in the engine it happened."""
+    traceback: str = ""
+
+
+class Broken(Exception):
+    """Carries a violation from a rule to the checker. An engine never sees it."""
+
+    def __init__(self, violation: Violation) -> None:
+        self.violation = violation
+
+
+@define(eq=False)
+class Rule:
+    """One rule, watching one run. Its docstring sums it up, and its clauses are normative."""
+
+    id: ClassVar[str]
+    clauses: ClassVar[Mapping[str, str]]
+    exercised_when: ClassVar[str]
+    needs: ClassVar[Feature | None] = None
+    """The feature without which the rule is not applicable."""
+
+    run: Ledger
+    exercised: bool = False
+    """The rule could have failed in this run."""
+
+    def on_submit(self, life: Life) -> None:
+        """A request has just been submitted."""
+
+    def on_reset(self, reset: CacheReset) -> None:
+        """The engine has answered a cache reset."""
+
+    def on_batch(self, ran: Pass) -> None:
+        """A batch is launched. The ledger still shows the time before it."""
+
+    def on_collective(self, entered: Entered) -> None:
+        """A rank has entered a collective."""
+
+    def on_step(self, turn: Turn) -> None:
+        """A step is over. The ledger already shows its batches and its outputs."""
+
+    def on_crash(self, crash: Crashed) -> None:
+        """A call did not return."""
+
+    def fail(self, clause: str, message: str, *requests: str) -> NoReturn:
+        raise Broken(Violation(self.id, clause, self.run.step, message, requests))
+
+
+def count(number: int, noun: str) -> str:
+    """`1 token`, `2 tokens`."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,0 +1,136 @@
+"""Rules that judge one batch by its rows."""
+
+from typing import ClassVar
+
+from stepcheck_spec.facts import Life, Pass
+from stepcheck_spec.records import Row
+from stepcheck_spec.rules.base import Rule, count
+
+
+class BatchShape(Rule):
+    """A batch is one that a model could run."""
+
+    id = "batch-shape"
+    clauses: ClassVar = {
+        "request": "A row names a submitted request of the batch's rank.",
+        "once": "A request has at most one row in a batch.",
+        "empty": "A row has at least one token that is no draft.",
+        "tokens": "Those tokens are the request's own at those positions.",
+        "drafts": "A row has between 0 and `draft_tokens` drafts.",
+        "model-length": "A row ends within `max_model_len`, drafts included.",
+        "whole-prompt": "Without chunked prefill, a row reaches the end of the prompt.",
+    }
+    exercised_when = "a batch had a row"
+
+    def on_batch(self, ran: Pass) -> None:
+        batch = ran.batch
+        if not 0 <= batch.rank < self.run.config.ranks:
+            ranks = count(self.run.config.ranks, "rank")
+            self.fail("request", f"a batch ran on rank {batch.rank}, and there is only {ranks}.")
+        doubtful = len(ran.work) < len(batch.rows)
+        seen: set[str] = set()
+        for row in batch.rows:
+            self.exercised = True
+            life = self._life(row, batch.rank)
+            if row.request_id in seen:
+                self.fail("once", f"request {life.id} has two rows in one batch.", life.id)
+            seen.add(row.request_id)
+            self._check_extent(row, life)
+            if doubtful:
+                self._check_tokens(row, life)
+
+    def _life(self, row: Row, rank: int) -> Life:
+        life = self.run.lives.get(row.request_id)
+        if life is None:
+            self.fail("request", f"a row names {row.request_id!r}, which was never submitted.")
+        if life.request.rank != rank:
+            home = life.request.rank
+            self.fail("request", f"request {life.id} of rank {home} ran on rank {rank}.", life.id)
+        return life
+
+    def _check_extent(self, row: Row, life: Life) -> None:
+        config = self.run.config
+        end = row.start + len(row.tokens)
+        if not row.tokens or len(row.tokens) <= row.num_drafts:
+            clause, problem = "empty", "no token" + (" but drafts" if row.tokens else "")
+        elif not 0 <= row.num_drafts <= config.draft_tokens:
+            clause = "drafts"
+            problem = f"{count(row.num_drafts, 'draft')}, and draft_tokens is {config.draft_tokens}"
+        elif end > config.max_model_len:
+            clause = "model-length"
+            problem = f"position {end - 1}, and max_model_len is {config.max_model_len}"
+        elif not config.chunked_prefill and end - row.num_drafts < len(life.request.prompt):
+            clause = "whole-prompt"
+            problem = (
+                f"the prompt only up to {end - row.num_drafts} of its "
+                f"{len(life.request.prompt)} tokens, and chunked prefill is off"
+            )
+        else:
+            return
+        self.fail(clause, f"the row of request {life.id} has {problem}.", life.id)
+
+    def _check_tokens(self, row: Row, life: Life) -> None:
+        if row.start < 0:
+            self.fail("tokens", f"the row of request {life.id} starts at {row.start}.", life.id)
+        own = life.history.tokens
+        at = life.history.first_foreign(row.start, row.tokens[: len(row.tokens) - row.num_drafts])
+        if at is not None:
+            truth = f"its token is {own[at]}" if at < len(own) else "nothing has been sampled yet"
+            self.fail(
+                "tokens",
+                f"request {life.id} was fed token {row.tokens[at - row.start]} "
+                f"at position {at}, where {truth}.",
+                life.id,
+            )
+
+
+class TokenBudget(Rule):
+    """The token budget is never exceeded."""
+
+    id = "token-budget"
+    clauses: ClassVar = {
+        "budget": "A batch has at most `max_batch_tokens` tokens, drafts included.",
+    }
+    exercised_when = "more work was ready on a rank than the budget holds"
+
+    def on_batch(self, ran: Pass) -> None:
+        budget = self.run.config.max_batch_tokens
+        if ran.tokens > budget:
+            rows = ran.batch.rows
+            shares = " + ".join(f"{len(row.tokens)} for {row.request_id}" for row in rows)
+            self.fail(
+                "budget",
+                f"a batch has {ran.tokens} tokens ({shares}), and the budget is {budget}.",
+                *(row.request_id for row in rows),
+            )
+        if ran.work and not self.exercised:
+            self.exercised = self._ready(ran.batch.rank) > budget
+
+    def _ready(self, rank: int) -> int:
+        return sum(
+            1 + self.run.config.draft_tokens
+            if life.prefilled
+            else len(life.request.prompt) - life.furthest
+            for life in self.run.ranks[rank].open.values()
+            if life.fits
+        )
+
+
+class RequestLimit(Rule):
+    """The request limit is never exceeded."""
+
+    id = "request-limit"
+    clauses: ClassVar = {"limit": "A batch has at most `max_batch_requests` rows."}
+    exercised_when = "a rank ran a batch with more requests open than the limit"
+
+    def on_batch(self, ran: Pass) -> None:
+        limit = self.run.config.max_batch_requests
+        if len(ran.batch.rows) > limit:
+            ids = [row.request_id for row in ran.batch.rows]
+            names = ", ".join(map(str, ids))
+            self.fail(
+                "limit", f"a batch has {len(ids)} rows ({names}), and the limit is {limit}.", *ids
+            )
+        if ran.work and not self.exercised:
+            lives = self.run.ranks[ran.batch.rank].open.values()
+            self.exercised = sum(life.fits for life in lives) > limit

@@ -1,0 +1,118 @@
+"""The rule that keeps a rank within its pool."""
+
+from collections import defaultdict
+from typing import ClassVar
+
+from attrs import define, field
+
+from stepcheck_spec.facts import Pass, Turn, Work
+from stepcheck_spec.rules.base import Rule, count
+
+
+@define(eq=False)
+class CacheCapacity(Rule):
+    """The cache is never overcommitted."""
+
+    id = "cache-capacity"
+    clauses: ClassVar = {
+        "address": (
+            "Every position of a row has an address: the row gives `blocks` or `slots`, not both, "
+            "and `write_slots`, if given, has one slot per token. "
+            "An engine that hides its addresses does so in every row."
+        ),
+        "pool": "Over the run, a rank's rows name at most `num_blocks * block_size` distinct slots.",
+        "hidden": (
+            "With hidden addresses and no prefix cache, the positions that one batch's rows read "
+            "number at most `num_blocks * block_size`."
+        ),
+        "free-blocks": "`free_blocks` has one count per rank, between 0 and `num_blocks`.",
+    }
+    exercised_when = (
+        "a rank's open requests needed more than its pool, "
+        "and addresses were shown or the prefix cache was off"
+    )
+
+    _hidden: bool | None = None
+    _slots: defaultdict[int, set[int]] = field(factory=lambda: defaultdict(set))
+    _blocks: defaultdict[int, set[int]] = field(factory=lambda: defaultdict(set))
+
+    def on_batch(self, ran: Pass) -> None:
+        for work in ran.work:
+            self._check_addresses(work)
+            if work.table is not None and (work.kept < len(work.table) or work.row.write_slots):
+                self._name_slots(work, work.table[work.kept :], ran.batch.rank)
+        if not ran.work or (self._hidden and self.run.config.prefix_cache):
+            return
+        if self._hidden:
+            self._check_footprint(ran)
+        if not self.exercised:
+            self.exercised = self._demand(ran.batch.rank) > self.run.config.num_blocks
+
+    def on_step(self, turn: Turn) -> None:
+        config, free = self.run.config, turn.free_blocks
+        if free is None:
+            return
+        if len(free) != config.ranks:
+            self.fail(
+                "free-blocks", f"free_blocks is {list(free)} on {count(config.ranks, 'rank')}."
+            )
+        if min(free) < 0 or max(free) > config.num_blocks:
+            self.fail(
+                "free-blocks", f"free_blocks is {list(free)}, and a pool has {config.num_blocks}."
+            )
+
+    def _check_addresses(self, work: Work) -> None:
+        row, hidden = work.row, work.table is None
+        if self._hidden is None:
+            self._hidden = hidden
+        if hidden != self._hidden:
+            problem = f"{'hides' if hidden else 'shows'} its addresses, unlike earlier rows"
+        elif row.blocks is not None and row.slots is not None:
+            problem = "gives both blocks and slots"
+        elif work.table is not None and (covered := len(work.table) * work.width) < work.end:
+            problem = (
+                f"reaches position {work.end - 1}, with addresses for {count(covered, 'position')}"
+            )
+        elif row.write_slots is not None and len(row.write_slots) != len(row.tokens):
+            problem = f"has {count(len(row.tokens), 'token')} and {count(len(row.write_slots), 'write slot')}"
+        else:
+            return
+        self.fail("address", f"the row of request {row.request_id} {problem}.", row.request_id)
+
+    def _name_slots(self, work: Work, entries: tuple[int, ...], rank: int) -> None:
+        config, slots = self.run.config, self._slots[rank]
+        if None in entries:
+            self.fail("address", f"the table of request {work.life.id} holds None.", work.life.id)
+        if work.width == 1:
+            slots.update(entries)
+        else:
+            for block in set(entries) - self._blocks[rank]:
+                self._blocks[rank].add(block)
+                slots.update(range(block * work.width, (block + 1) * work.width))
+        slots.update(work.row.write_slots or ())
+        if len(slots) > config.num_blocks * config.block_size:
+            self.fail(
+                "pool",
+                f"with the row of request {work.life.id}, rank {rank} has named {len(slots)} "
+                f"distinct slots, and its pool is {count(config.num_blocks, 'block')} "
+                f"of {config.block_size}.",
+                work.life.id,
+            )
+
+    def _check_footprint(self, ran: Pass) -> None:
+        config = self.run.config
+        positions = sum(work.end for work in ran.work)
+        if positions > config.num_blocks * config.block_size:
+            self.fail(
+                "hidden",
+                f"one batch needs the KV of {positions} positions, and the pool is "
+                f"{count(config.num_blocks, 'block')} of {config.block_size}.",
+                *(work.life.id for work in ran.work),
+            )
+
+    def _demand(self, rank: int) -> int:
+        return sum(
+            self.run.blocks_for(len(life.request.prompt) + life.request.max_tokens - 1)
+            for life in self.run.ranks[rank].open.values()
+            if life.fits
+        )

@@ -1,0 +1,208 @@
+"""Promises about how batches are filled."""
+
+from collections import Counter, defaultdict
+from typing import ClassVar
+
+from attrs import define, field
+
+from stepcheck_spec.events import CacheReset
+from stepcheck_spec.facts import Life, Pass, Rank, Turn
+from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Finish, Kind
+from stepcheck_spec.rules.base import Rule, count
+
+
+class SinglePhase(Rule):
+    """A batch prefills or decodes, never both."""
+
+    id = "single-phase"
+    clauses: ClassVar = {"unmixed": "No batch has both a prefill row and a decode row."}
+    exercised_when = (
+        "a rank ran a prefill row while it had a request decoding, with no prefix cache"
+    )
+
+    def on_batch(self, ran: Pass) -> None:
+        if ran.prefill is None:
+            return
+        if ran.decode:
+            prefills, decodes = ran.prefill.life.id, ran.decode.life.id
+            message = f"one batch prefills request {prefills} and decodes request {decodes}."
+            self.fail("unmixed", message, prefills, decodes)
+        if not self.exercised and not self.run.config.prefix_cache:
+            lives = self.run.ranks[ran.batch.rank].open.values()
+            self.exercised = any(life.prefilled and life is not ran.prefill.life for life in lives)
+
+
+@define(eq=False)
+class DecodeFirst(Rule):
+    """A prompt never takes the place of a decode."""
+
+    id = "decode-first"
+    clauses: ClassVar = {
+        "displaced": (
+            "While the requests that may hold blocks fit the pool at full length, a step with a "
+            "prefill row leaves out no request whose next row is a decode, unless that request had "
+            "a row in the last `overlap` steps, or the other decodes left it no seat or budget."
+        ),
+    }
+    exercised_when = "the pool was that ample, and a step had both a prefill row and a decode row"
+
+    _displaced: dict[str, tuple[str, int]] = field(factory=dict)
+
+    def on_batch(self, ran: Pass) -> None:
+        # Only its next row shows that a request was decoding, and had not been preempted.
+        for work in ran.work if self._displaced else ():
+            by, step = self._displaced.pop(work.life.id, (None, 0))
+            if by is not None and work.phase is Kind.DECODE:
+                name = work.life.id
+                message = f"request {name} was ready to decode at step {step}, but {by} prefilled."
+                self.fail("displaced", message, name, by)
+
+    def on_step(self, turn: Turn) -> None:
+        if turn.quiet or self.run.config.prefix_cache:
+            return
+        for rank in self.run.ranks:
+            prefill = next((ran.prefill for ran in rank.passes if ran.prefill), None)
+            if prefill is None or rank.holder_blocks > self.run.config.num_blocks:
+                continue
+            self.exercised |= any(ran.decode for ran in rank.passes)
+            if self._room_for_a_decode(rank):
+                for life in _left_out(self, rank):
+                    self._displaced.setdefault(life.id, (prefill.life.id, self.run.step))
+
+    def _room_for_a_decode(self, rank: Rank) -> bool:
+        config = self.run.config
+        decodes = 1 + sum(
+            work.phase is not Kind.PREFILL for ran in rank.passes for work in ran.work
+        )
+        tokens = decodes * (1 + config.draft_tokens)
+        return decodes <= config.max_batch_requests and tokens <= config.max_batch_tokens
+
+
+class WorkConserving(Rule):
+    """Nothing waits while there is room for everything."""
+
+    id = "work-conserving"
+    clauses: ClassVar = {
+        "idle": (
+            "If the requests that may hold blocks fit the seats, and the pool at full length, and "
+            "the budget has room for the next row of each request left out, then none is left out, "
+            "unless it had a row or was submitted in the last `overlap` steps."
+        ),
+    }
+    exercised_when = "two or more open requests fitted the seats and the pool"
+
+    def on_step(self, turn: Turn) -> None:
+        config = self.run.config
+        for rank in self.run.ranks:
+            if (
+                len(rank.holders) > config.max_batch_requests
+                or rank.holder_blocks > config.num_blocks
+            ):
+                continue
+            if not all(life.fits for life in rank.open.values()):
+                continue
+            self.exercised |= len(rank.open) > 1
+            left_out = _left_out(self, rank)
+            if not left_out:
+                continue
+            longest = max(len(life.history.tokens) for life in left_out)
+            room = config.max_batch_tokens - rank.tokens
+            if (1 if config.chunked_prefill else longest) + config.draft_tokens <= room:
+                name = left_out[0].id
+                self.fail(
+                    "idle",
+                    f"request {name} did not run, with a seat, its blocks "
+                    f"and {count(room, 'token')} of the budget to spare.",
+                    name,
+                )
+
+
+def _left_out(rule: Rule, rank: Rank) -> list[Life]:
+    """The open requests that need a row, did not get one, and have no result in flight."""
+    settled = rule.run.step - rule.run.config.overlap
+    return [
+        life
+        for life in rank.open.values()
+        if life.submitted_at <= settled
+        and (life.last_row_at is None or life.last_row_at < settled)
+        and life.tokens_left > 0
+        and life.request.stop_token not in life.history.tokens[life.history.settled :]
+    ]
+
+
+@define(eq=False)
+class PrefixReuse(Rule):
+    """The prefix cache hits when it can."""
+
+    id = "prefix-reuse"
+    needs = Feature.PREFIX_CACHE
+    clauses: ClassVar = {
+        "hit": (
+            "With the prefix cache on, and while all the requests that a rank was ever given fit "
+            "its pool at full length, a request's first row skips the whole blocks that it shares "
+            "with the prompt of one that was served, since the last reset, before it was "
+            "submitted. It may compute its last token's block again, and one more with drafts."
+        ),
+    }
+    exercised_when = "such a hit was due"
+
+    _blocks_ever: Counter[int] = field(factory=Counter)
+    _cached: defaultdict[int, dict[int, str]] = field(factory=lambda: defaultdict(dict))
+    """For each rank, the digests at the block edges of served prompts, and whose they are."""
+    _due: dict[str, tuple[int, str]] = field(factory=dict)
+    _submitted_at_reset: int = 0
+
+    def on_reset(self, reset: CacheReset) -> None:
+        self._cached.clear()
+        self._due.clear()
+        self._submitted_at_reset = len(self.run.lives)
+
+    def on_submit(self, life: Life) -> None:
+        config, rank = self.run.config, life.request.rank
+        self._blocks_ever[rank] += life.full_blocks
+        if not self._applies(rank):
+            return
+        cached = self._cached[rank]
+        edges = self._edges(life, len(life.request.prompt) - 1)
+        owners = [cached[digest] for digest in edges if digest in cached]
+        if (blocks := len(owners) - bool(config.draft_tokens)) > 0:
+            self._due[life.id] = blocks * config.block_size, owners[-1]
+
+    def on_batch(self, ran: Pass) -> None:
+        for work in ran.work if self._due else ():
+            tokens, owner = self._due.pop(work.life.id, (0, ""))
+            if not tokens or not self._applies(ran.batch.rank):
+                continue
+            self.exercised = True
+            if work.row.start < tokens:
+                self.fail(
+                    "hit",
+                    f"request {work.life.id} started at position {work.row.start}, although it "
+                    f"shares {count(tokens, 'token')} with {owner} and nothing had to be evicted.",
+                    owner,
+                    work.life.id,
+                )
+
+    def on_step(self, turn: Turn) -> None:
+        for report in turn.reports:
+            life = report.life
+            if life is None or report.finish not in (Finish.STOP, Finish.LENGTH):
+                continue
+            served = life.fits and life.aborted_at is None
+            if (
+                served
+                and life.serial >= self._submitted_at_reset
+                and self._applies(life.request.rank)
+            ):
+                edges = self._edges(life, len(life.request.prompt))
+                self._cached[life.request.rank].update(dict.fromkeys(edges, life.id))
+
+    def _applies(self, rank: int) -> bool:
+        return (
+            self.run.config.prefix_cache and self._blocks_ever[rank] <= self.run.config.num_blocks
+        )
+
+    def _edges(self, life: Life, length: int) -> list[int]:
+        size = self.run.config.block_size
+        return life.history.digests[size - 1 : length : size]

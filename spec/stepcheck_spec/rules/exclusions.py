@@ -1,0 +1,102 @@
+"""The rule that an engine's explanations are true, as far as the run can tell."""
+
+from typing import ClassVar, NoReturn
+
+from attrs import define, field
+
+from stepcheck_spec.facts import Life, Pass, Rank, Turn
+from stepcheck_spec.records import Kind, Reason
+from stepcheck_spec.rules.base import Rule, count
+
+_CHECKED = frozenset(Reason)
+
+
+@define(eq=False)
+class ExclusionReason(Rule):
+    """No reason in `excluded` is refuted by the run. Any other reason is shown, not checked."""
+
+    id = "exclusion-reason"
+    clauses: ClassVar = {
+        "token-budget": "The rank's tokens in that step, plus the request's next row, exceed the budget.",
+        "request-limit": "The rank's rows, or its requests that may hold blocks, reach the limit.",
+        "cache-capacity": (
+            "The request and the others that may hold blocks, at full length, exceed the pool."
+        ),
+        "step-type": "The rank ran the other kind of batch.",
+        "queued": "Another request is excluded, for another reason.",
+        "in-flight": "The request had a row in the last `overlap` steps.",
+    }
+    exercised_when = "the engine gave one of these reasons"
+
+    _most_room: dict[str, tuple[int, int]] = field(factory=dict)
+    """For a request held back by the budget, the most tokens that were left, and in which step."""
+
+    def on_batch(self, ran: Pass) -> None:
+        # Only its next row shows that a request had kept its KV, and so how little it needed.
+        for work in ran.work if self._most_room else ():
+            claim = self._most_room.pop(work.life.id, None)
+            if claim and not self.run.config.prefix_cache:
+                self._check_budget(work.life, work.row.start, *claim)
+
+    def on_step(self, turn: Turn) -> None:
+        reasons = {why.reason for why in turn.excluded.values()}
+        for request_id, why in turn.excluded.items():
+            if why.reason not in _CHECKED:
+                continue
+            self.exercised = True
+            life = self.run.lives.get(request_id)
+            if life is None:
+                self.fail(why.reason, f"{request_id!r} is excluded, and was never submitted.")
+            if life.ended:
+                continue
+            if why.reason == Reason.QUEUED:
+                if len(reasons) == 1:
+                    self._refute(life, why.reason, "nothing is held up that it could queue behind")
+            elif fact := self._refutation(life, why.reason, self.run.ranks[life.request.rank]):
+                self._refute(life, why.reason, fact)
+
+    def _refutation(self, life: Life, reason: str, rank: Rank) -> str | None:
+        config = self.run.config
+        match reason:
+            case Reason.TOKEN_BUDGET:
+                claim = config.max_batch_tokens - rank.tokens, self.run.step
+                self._check_budget(life, 0, *claim)
+                if life.last_row_at != self.run.step:
+                    self._most_room[life.id] = max(claim, self._most_room.get(life.id, claim))
+            case Reason.REQUEST_LIMIT if (
+                max(rank.rows, len(rank.holders)) < config.max_batch_requests
+            ):
+                return (
+                    f"the limit is {config.max_batch_requests}, and with it only "
+                    f"{count(len(rank.holders), 'request')} may hold a seat"
+                )
+            case Reason.CACHE_CAPACITY if rank.holder_blocks <= config.num_blocks:
+                return (
+                    f"it and all the others need at most {rank.holder_blocks} "
+                    f"of the {config.num_blocks} blocks"
+                )
+            case Reason.STEP_TYPE if rank.passes and not self._ran_other_kind(life, rank):
+                return "it has its prompt to prefill, and its rank ran no decode batch"
+            case Reason.IN_FLIGHT if (
+                life.last_row_at is None or self.run.step - life.last_row_at > config.overlap
+            ):
+                return f"it had no row in the last {count(config.overlap, 'step')}"
+        return None
+
+    def _check_budget(self, life: Life, start: int, room: int, step: int) -> None:
+        needed = len(life.history.tokens) - start + self.run.config.draft_tokens
+        if needed <= room:
+            fact = f"it needed at most {count(needed, 'token')}, with {room} left at step {step}"
+            self._refute(life, Reason.TOKEN_BUDGET, fact)
+
+    def _ran_other_kind(self, life: Life, rank: Rank) -> bool:
+        # Any request may need a prefill, since it may have been preempted.
+        may_decode = self.run.config.prefix_cache or life.furthest + 1 >= len(life.request.prompt)
+        return may_decode or any(
+            ran.batch.kind != Kind.PREFILL and not ran.prefill for ran in rank.passes
+        )
+
+    def _refute(self, life: Life, reason: str, fact: str) -> NoReturn:
+        self.fail(
+            str(reason), f"request {life.id} was excluded for '{reason}', but {fact}.", life.id
+        )

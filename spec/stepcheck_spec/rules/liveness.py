@@ -1,0 +1,155 @@
+"""Rules that an engine which does nothing would break."""
+
+from typing import ClassVar
+
+from attrs import define, field
+
+from stepcheck_spec.events import Crashed
+from stepcheck_spec.facts import Life, Pass, Rank, Turn
+from stepcheck_spec.rules.base import Broken, Rule, Violation
+
+
+@define(eq=False)
+class Progress(Rule):
+    """The engine neither stalls nor goes round in circles."""
+
+    id = "progress"
+    clauses: ClassVar = {
+        "stall": (
+            "While a request has not ended, the engine as a whole never goes `patience` steps "
+            "without a row or an output."
+        ),
+        "livelock": (
+            "Between two advances (a new position or an output), it recomputes at most 200 tokens "
+            "plus 20 times the full lengths of the open requests."
+        ),
+    }
+    exercised_when = "a request was open during a step"
+
+    _idle_since: int = 0
+    _recomputed: int = 0
+    _allowance: int = 0
+
+    def on_batch(self, ran: Pass) -> None:
+        if not ran.batch.rows:
+            return
+        self._idle_since = self.run.step + 1
+        if any(work.own_end > work.life.furthest for work in ran.work):
+            self._recomputed = self._allowance = 0
+            return
+        self._recomputed += sum(work.own_end - work.row.start for work in ran.work)
+        blocks = sum(life.full_blocks for life in self.run.open.values())
+        self._allowance = max(self._allowance, 200 + 20 * blocks * self.run.config.block_size)
+        if self._recomputed > self._allowance:
+            self.fail(
+                "livelock",
+                f"the engine has recomputed {self._recomputed} tokens "
+                "without reaching a new position or giving an output.",
+                *self.run.open,
+            )
+
+    def on_step(self, turn: Turn) -> None:
+        if turn.reports:
+            self.exercised = True
+            self._idle_since = self.run.step + 1
+            self._recomputed = self._allowance = 0
+        oldest = next(iter(self.run.open.values()), None)
+        if oldest is None:
+            return
+        self.exercised = True
+        idle = self.run.step + 1 - max(self._idle_since, oldest.submitted_at)
+        if idle >= self.run.patience:
+            self.fail(
+                "stall",
+                f"request {oldest.id} has not ended, "
+                f"and {idle} steps have passed without a row or an output.",
+                *self.run.open,
+            )
+
+
+@define(eq=False)
+class ContinuousAdmission(Rule):
+    """A new request joins those that are running. A static batcher fails this."""
+
+    id = "continuous-admission"
+    clauses: ClassVar = {
+        "admit": (
+            "While requests that fit wait on a rank and its others decode, one of those waiting "
+            "starts within `patience` quiet steps, provided that there is plenty of room: a seat "
+            "is free, all the requests that may hold blocks fill at most half the pool at full "
+            "length, and each waiting prompt, with the decodes, fills at most half the budget."
+        ),
+    }
+    exercised_when = "that was so, and one of the others had more than `patience` tokens left"
+
+    _waits: dict[int, tuple[Life, int]] = field(factory=dict)
+    """For each rank, its oldest waiting request and the quiet steps counted against it."""
+
+    def on_batch(self, ran: Pass) -> None:
+        if not ran.work:
+            return
+        rank = self.run.ranks[ran.batch.rank]
+        if not self.exercised and self._due(rank):
+            running = (life for life in rank.open.values() if life.furthest)
+            self.exercised = any(life.tokens_left > self.run.patience for life in running)
+        if rank.index in self._waits and any(not work.life.furthest for work in ran.work):
+            del self._waits[rank.index]
+
+    def on_step(self, turn: Turn) -> None:
+        for rank in self.run.ranks:
+            due = self._due(rank)
+            waiting, steps = self._waits.pop(rank.index, (None, 0))
+            if due is None:
+                continue
+            steps = (steps if due is waiting else 0) + (turn.quiet and rank.rows > 0)
+            self._waits[rank.index] = due, steps
+            if steps > self.run.patience:
+                self.fail(
+                    "admit",
+                    f"request {due.id} has waited for {steps} quiet steps while others decode, "
+                    "with a seat, half the pool and half the budget to spare.",
+                    *rank.open,
+                )
+
+    def _due(self, rank: Rank) -> Life | None:
+        """The oldest waiting request, if the provisos hold."""
+        config = self.run.config
+        if 2 * rank.holder_blocks > config.num_blocks:
+            return None
+        waiting = [life for life in rank.open.values() if not life.furthest]
+        decoding = len(rank.open) - len(waiting)
+        if not waiting or not decoding:
+            return None
+        if len(rank.holders) - len(waiting) >= config.max_batch_requests:
+            return None
+        if not all(
+            life.fits and (life.prefilled or not life.furthest) for life in rank.open.values()
+        ):
+            return None
+        prompt = max(len(life.request.prompt) for life in waiting)
+        tokens = prompt + decoding * (1 + config.draft_tokens)
+        return waiting[0] if 2 * tokens <= config.max_batch_tokens else None
+
+
+class NoCrash(Rule):
+    """Every call returns."""
+
+    id = "no-crash"
+    clauses: ClassVar = {
+        "raises": "No call raises.",
+        "hangs": "No call outlasts `timeout`.",
+        "exits": "No call ends the process.",
+    }
+    exercised_when = "the engine made a step"
+
+    def on_step(self, turn: Turn) -> None:
+        self.exercised = True
+
+    def on_crash(self, crash: Crashed) -> None:
+        message = f"{crash.call}() {crash.detail}"
+        involved = tuple(self.run.open)
+        raise Broken(
+            Violation(
+                self.id, crash.how, self.run.step, message, involved, crash.place, crash.traceback
+            )
+        )

@@ -1,0 +1,127 @@
+"""Rules about what the client hears."""
+
+from typing import ClassVar
+
+from stepcheck_spec.facts import Life, Report, Turn
+from stepcheck_spec.records import Finish
+from stepcheck_spec.rules.base import Rule, count
+
+_REFUSALS = (Finish.REJECTED, Finish.LENGTH)
+
+
+class Outputs(Rule):
+    """A client gets the model's tokens, all of them, and then one finish."""
+
+    id = "output"
+    clauses: ClassVar = {
+        "sampled": (
+            "Each token reported was sampled before, for that request, at that position, "
+            "after the same earlier tokens."
+        ),
+        "overrun": "The tokens end at the stop token, which is included, or at `max_tokens`.",
+        "reason": (
+            "The finish is `stop` or `length` accordingly, or either if both hold. An aborted "
+            "request may stop early, and need not report a finish. "
+            "An early `rejected` or `length` is for `refusal` to judge."
+        ),
+        "once": "The finish is reported once, last.",
+    }
+    exercised_when = "a token was reported"
+
+    def on_step(self, turn: Turn) -> None:
+        for report in turn.reports:
+            life = report.life
+            if life is None:
+                self.fail(
+                    "sampled", f"an output names {report.request_id!r}, which was never submitted."
+                )
+            if report.after_finish:
+                what = "more tokens" if report.tokens else "a second finish"
+                self.fail("once", f"request {life.id} reported {what} after its finish.", life.id)
+            if report.tokens:
+                self.exercised = True
+                self._check_sampled(life, report)
+                self._check_overrun(life, report)
+            if report.finish:
+                self._check_reason(life, report)
+
+    def _check_sampled(self, life: Life, report: Report) -> None:
+        at, own = report.foreign, life.history.tokens
+        if at is None:
+            return
+        token = report.tokens[at - len(life.request.prompt) - report.offset]
+        truth = f"the model sampled {own[at]}" if at < len(own) else "nothing has been sampled"
+        message = f"request {life.id} reported token {token} for position {at}, where {truth}."
+        self.fail("sampled", message, life.id)
+
+    def _check_overrun(self, life: Life, report: Report) -> None:
+        request, total = life.request, report.offset + len(report.tokens)
+        if total > request.max_tokens:
+            message = f"request {life.id} reported {total} tokens, and max_tokens is {request.max_tokens}."
+            self.fail("overrun", message, life.id)
+        if request.stop_token in report.tokens[:-1] or _stopped(life, report.offset):
+            message = (
+                f"request {life.id} reported tokens after its stop token {request.stop_token}."
+            )
+            self.fail("overrun", message, life.id)
+
+    def _check_reason(self, life: Life, report: Report) -> None:
+        due = _finishes_due(life, report)
+        if report.finish in due:
+            return
+        if isinstance(report.finish, Finish):
+            if life.aborted_at is not None:
+                return
+            if report.finish in _REFUSALS and (not due or not life.fits):
+                return
+        right = " or ".join(f"'{finish}'" for finish in due)
+        truth = f"the reason is {right}" if due else "it had no reason to end"
+        tokens = count(report.offset + len(report.tokens), "token")
+        message = f"request {life.id} finished with '{report.finish}' after {tokens}, but {truth}."
+        self.fail("reason", message, life.id)
+
+
+class Refusal(Rule):
+    """What fits is served."""
+
+    id = "refusal"
+    clauses: ClassVar = {
+        "rejected": "A request that fits is never rejected.",
+        "cut-short": (
+            "Nor does it end with `length` before `max_tokens`. One that does not fit may be "
+            "served, or ended at any point with `rejected` or `length`."
+        ),
+    }
+    exercised_when = "a request that fits reported its finish"
+
+    def on_step(self, turn: Turn) -> None:
+        for report in turn.reports:
+            life = report.life
+            if not (report.finish and life and life.fits and life.aborted_at is None):
+                continue
+            self.exercised = True
+            if report.finish not in _REFUSALS or _finishes_due(life, report):
+                continue
+            request = life.request
+            if report.finish == Finish.REJECTED:
+                clause, what = "rejected", "was rejected"
+            else:
+                clause, what = "cut-short", f"was cut short after {count(life.reported, 'token')}"
+            self.fail(
+                clause,
+                f"request {life.id} {what}, although it fits: a prompt of {len(request.prompt)} "
+                f"plus max_tokens {request.max_tokens} is within {self.run.largest_request}.",
+                life.id,
+            )
+
+
+def _stopped(life: Life, reported: int) -> bool:
+    """Whether the first `reported` outputs end with the stop token."""
+    end = len(life.request.prompt) + reported
+    return reported > 0 and life.history.tokens[end - 1 : end] == [life.request.stop_token]
+
+
+def _finishes_due(life: Life, report: Report) -> list[Finish]:
+    total = report.offset + len(report.tokens)
+    holds = {Finish.STOP: _stopped(life, total), Finish.LENGTH: total >= life.request.max_tokens}
+    return [finish for finish in holds if holds[finish]]

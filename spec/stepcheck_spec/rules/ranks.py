@@ -1,0 +1,140 @@
+"""Rules for data-parallel ranks, which share collectives and so must move together."""
+
+from collections import Counter, defaultdict
+from itertools import permutations
+from typing import ClassVar
+
+from attrs import define, field
+
+from stepcheck_spec.events import Entered
+from stepcheck_spec.facts import Pass, Turn
+from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Kind
+from stepcheck_spec.rules.base import Rule
+
+
+@define(eq=False)
+class DpLockstep(Rule):
+    """No rank waits in a collective that another will not enter."""
+
+    id = "dp-lockstep"
+    needs = Feature.DATA_PARALLEL
+    clauses: ClassVar = {
+        "sequence": (
+            "After each step, all ranks have entered the same sequence of forward passes "
+            "and named collectives."
+        ),
+    }
+    exercised_when = "one rank had rows in a step and another had none"
+
+    _entered: defaultdict[int, list[str]] = field(factory=lambda: defaultdict(list))
+
+    def on_batch(self, ran: Pass) -> None:
+        self._entered[ran.batch.rank].append("a forward pass")
+
+    def on_collective(self, entered: Entered) -> None:
+        self._entered[entered.rank].append(f"collective '{entered.name}'")
+
+    def on_step(self, turn: Turn) -> None:
+        ranks = self.run.ranks
+        sequences = [self._entered.pop(rank.index, []) for rank in ranks]
+        for rank, sequence in enumerate(sequences):
+            if sequence != sequences[0]:
+                self.fail(
+                    "sequence",
+                    f"rank 0 entered {_spell(sequences[0])}, while rank {rank} entered "
+                    f"{_spell(sequence)}. Real ranks would hang here.",
+                    *ranks[0].open,
+                    *ranks[rank].open,
+                )
+        if len(ranks) > 1 and not self.exercised:
+            self.exercised = len({rank.rows > 0 for rank in ranks}) > 1
+
+
+def _spell(sequence: list[str]) -> str:
+    return ", then ".join(sequence) or "nothing"
+
+
+@define(eq=False)
+class DpStepType(Rule):
+    """Ranks agree on the step type."""
+
+    id = "dp-step-type"
+    needs = Feature.DATA_PARALLEL
+    clauses: ClassVar = {
+        "truthful": (
+            "A stated kind is `prefill`, `decode` or `mixed`. A `decode` batch has no prefill row, "
+            "and a `prefill` batch no decode row."
+        ),
+        "agree": "Where the ranks' n-th batches state a kind, it is the same one.",
+        "unstated": (
+            "Where none of them states one, no rank runs a prefill row "
+            "while another runs a decode row."
+        ),
+    }
+    exercised_when = (
+        "one rank had a prompt to prefill while another was decoding, "
+        "and kinds were stated or the prefix cache was off"
+    )
+
+    _launched: Counter[int] = field(factory=Counter)
+    _rounds: defaultdict[int, list[Pass]] = field(factory=lambda: defaultdict(list))
+
+    def on_batch(self, ran: Pass) -> None:
+        peers = self._join_round(ran) if self.run.config.ranks > 1 else []
+        self._check_kind(ran)
+        stated = [peer for peer in peers if peer.batch.kind is not None]
+        if stated and stated[0].batch.kind != stated[-1].batch.kind:
+            one, other = stated[0].batch, stated[-1].batch
+            self.fail(
+                "agree",
+                f"rank {one.rank} ran a {one.kind} batch while rank {other.rank} "
+                f"ran a {other.kind} batch.",
+                *(row.request_id for row in one.rows + other.rows),
+            )
+        if len(peers) == self.run.config.ranks and not stated:
+            self._check_rows(peers)
+        if len(peers) == 1 and not self.exercised and (stated or not self.run.config.prefix_cache):
+            self.exercised = self._ranks_want_different_steps()
+
+    def _join_round(self, ran: Pass) -> list[Pass]:
+        """The n-th batches launched so far, where this is its rank's n-th."""
+        self._launched[ran.batch.rank] += 1
+        nth = self._launched[ran.batch.rank]
+        peers = self._rounds[nth]
+        peers.append(ran)
+        if len(peers) == self.run.config.ranks:
+            del self._rounds[nth]
+        return peers
+
+    def _check_kind(self, ran: Pass) -> None:
+        kind = ran.batch.kind
+        if kind is None:
+            return
+        if not isinstance(kind, Kind):
+            self.fail("truthful", f"a batch states the kind {kind!r}, which does not exist.")
+        if stray := {Kind.DECODE: ran.prefill, Kind.PREFILL: ran.decode}.get(kind):
+            name = stray.life.id
+            self.fail(
+                "truthful", f"a {kind} batch has a {stray.phase} row of request {name}.", name
+            )
+
+    def _check_rows(self, peers: list[Pass]) -> None:
+        for one, other in permutations(peers, 2):
+            if one.prefill and other.decode:
+                prefills, decodes = one.prefill.life.id, other.decode.life.id
+                self.fail(
+                    "unstated",
+                    f"rank {one.batch.rank} prefilled request {prefills} while "
+                    f"rank {other.batch.rank} decoded request {decodes}.",
+                    prefills,
+                    decodes,
+                )
+
+    def _ranks_want_different_steps(self) -> bool:
+        lives = [life for life in self.run.open.values() if life.fits]
+        decoding = {life.request.rank for life in lives if life.prefilled}
+        prefilling = {
+            life.request.rank for life in lives if len(life.request.prompt) - life.furthest > 1
+        }
+        return bool(decoding and prefilling) and len(decoding | prefilling) > 1

@@ -1,0 +1,93 @@
+"""The rule against leaks."""
+
+from collections import Counter
+from typing import ClassVar
+
+from attrs import define, field
+
+from stepcheck_spec.facts import Life, Pass, Rank, Report, Turn
+from stepcheck_spec.rules.base import Rule, count
+
+
+@define(eq=False)
+class Reclaim(Rule):
+    """Finished requests are reclaimed."""
+
+    id = "reclaim"
+    clauses: ClassVar = {
+        "blocks": (
+            "A request may hold blocks from its submission until `patience` quiet steps after it "
+            "ends. A rank's blocks in use never exceed the full lengths of those that may."
+        ),
+        "after-finish": "A request gets at most `overlap` rows after its finish is reported.",
+        "after-abort": "A request gets no row `patience` or more steps after its abort.",
+        "last-request": (
+            "A drained engine is stepped on until its pools are free or that time is up. "
+            "Then each rank serves a last request of the largest size that fits."
+        ),
+    }
+    exercised_when = "`free_blocks` was seen to move, or a last request needed the whole pool"
+
+    _late_rows: Counter[str] = field(factory=Counter)
+    _free: tuple[int, ...] | None = None
+
+    def on_batch(self, ran: Pass) -> None:
+        for work in ran.work:
+            life = work.life
+            if life.finished_at is not None:
+                self._check_after_finish(life)
+            if life.aborted_at is not None and self.run.step - life.aborted_at >= self.run.patience:
+                late = count(self.run.step - life.aborted_at, "step")
+                self.fail("after-abort", f"request {life.id} ran {late} after its abort.", life.id)
+
+    def on_step(self, turn: Turn) -> None:
+        if turn.free_blocks is not None:
+            self.exercised |= self._free not in (None, turn.free_blocks)
+            self._free = turn.free_blocks
+            for rank, free in zip(self.run.ranks, turn.free_blocks, strict=False):
+                self._check_blocks(rank, self.run.config.num_blocks - free)
+        for report in turn.reports:
+            if report.finish and report.life and report.life.last:
+                self._check_last_request(report.life, report)
+
+    def _check_after_finish(self, life: Life) -> None:
+        self._late_rows[life.id] += 1
+        late, overlap = self._late_rows[life.id], self.run.config.overlap
+        if late > overlap:
+            self.fail(
+                "after-finish",
+                f"request {life.id} got {count(late, 'row')} after its finish was reported "
+                f"at step {life.finished_at}, and overlap is {overlap}.",
+                life.id,
+            )
+
+    def _check_blocks(self, rank: Rank, used: int) -> None:
+        if used <= rank.holder_blocks:
+            return
+        gone = [
+            life.id
+            for life in self.run.lives.values()
+            if life.request.rank == rank.index and life.id not in rank.holders
+        ]
+        if rank.holders:
+            excuse = f"the requests that may hold any need at most {rank.holder_blocks}"
+        elif gone:
+            excuse = f"its last request ended more than {self.run.patience} quiet steps ago"
+        else:
+            excuse = "it has had no request"
+        message = f"rank {rank.index} has {count(used, 'block')} in use, and {excuse}."
+        self.fail("blocks", message, *gone, *rank.holders)
+
+    def _check_last_request(self, life: Life, report: Report) -> None:
+        if life.reported < life.request.max_tokens:
+            how = f"it ended with '{report.finish}' and no token."
+            self.fail("last-request", unserved(life, how), life.id)
+        self.exercised |= self.run.blocks_for(life.furthest) >= self.run.config.num_blocks
+
+
+def unserved(life: Life, how: str) -> str:
+    size = len(life.request.prompt) + life.request.max_tokens
+    return (
+        f"once drained, the engine did not serve a last request ({life.id}) of {size} tokens, "
+        f"the largest that fits, so earlier requests may still hold blocks or seats: {how}"
+    )
