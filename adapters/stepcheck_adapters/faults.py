@@ -31,12 +31,13 @@ def calling(engine: str) -> Iterator[None]:
     """Turn API drift into an `AdapterError`, and let the engine's own exceptions pass.
 
     Python raises for a missing name or a wrong signature in the caller's frame. So it is drift
-    when the innermost frame is an adapter's.
+    when the innermost frame is an adapter's, or when one of its stand-ins lacks an attribute.
     """
     try:
         yield
     except (AttributeError, TypeError, ImportError) as error:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        modules = frame.f_globals.get("__name__", ""), type(getattr(error, "obj", None)).__module__
+        if any(module.startswith(f"{__package__}.") for module in modules):
             raise AdapterError(f"The adapter does not match {engine}: {error}") from error
         raise

@@ -1,14 +1,19 @@
 """vLLM's engine core, scheduler and KV cache manager, on a CPU. See docs/vllm.md."""
 
+import logging
 import os
 
 from stepcheck_adapters.faults import importing
 from stepcheck_adapters.offline import pin_to_loopback
 
 pin_to_loopback()
-os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL")
+# Newer releases leave their logger alone until a server starts, so set both.
+logging.getLogger("vllm").setLevel(os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL"))
 
 with importing("vllm", "0.35.0"):
+    from stepcheck_adapters.vllm.configs import warm_up
     from stepcheck_adapters.vllm.engine import VLLM
+
+    warm_up()
 
 __all__ = ["VLLM"]

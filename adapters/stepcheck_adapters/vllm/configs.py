@@ -53,7 +53,7 @@ def fit(config: Config) -> Config:
         max_model_len = min(max_model_len, config.max_batch_tokens)
     options = dict(config.options)
     if threshold := options.get("long_prefill_token_threshold"):
-        # vLLM splits a prompt at the threshold even when chunked prefill is off.
+        # Some releases split a prompt at the threshold even when chunked prefill is off.
         options["long_prefill_token_threshold"] = (
             min(threshold, max_model_len) if config.chunked_prefill else 0
         )
@@ -152,3 +152,8 @@ def _speculative_config(
         target_model_config=model,
         target_parallel_config=parallel,
     )
+
+
+def warm_up() -> None:
+    """vLLM imports a second's worth of modules for its first config. Do that before any fork."""
+    vllm_config(Config(8, 2, 4, 2, 8), rank=0, scheduler_cls=None)

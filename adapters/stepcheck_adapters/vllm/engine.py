@@ -12,9 +12,11 @@ from vllm.v1.engine import EngineCoreRequestType as Message
 from stepcheck_adapters.faults import calling
 from stepcheck_adapters.vllm import configs
 from stepcheck_adapters.vllm.core import Core
+from stepcheck_adapters.vllm.data_parallel import DataParallelCore, ProcessGroup
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_adapters.vllm.releases import RELEASE, construct
 from stepcheck_adapters.vllm.worker import Worker
+from stepcheck_reference.lockstep import Lockstep
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Feature, Profile
@@ -45,6 +47,7 @@ class VLLM(Engine):
             Feature.PRIORITY,
             Feature.OVERLAP,
             Feature.DRAFTS,
+            Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
         },
         waivers={"dp-step-type": "vLLM has no step types: each rank mixes prefills and decodes."},
@@ -61,6 +64,7 @@ class VLLM(Engine):
         self._ranks: dict[str, int] = {}
         self._refusals: list[Output] = []
         self._late_aborts: list[str] = []
+        self._lockstep = Lockstep(config.ranks, executor)
         try:
             self._cores = [self._start(rank) for rank in range(config.ranks)]
         except Exception as error:
@@ -71,7 +75,10 @@ class VLLM(Engine):
     def _start(self, rank: int) -> Core:
         vllm_config = configs.vllm_config(self.config, rank, self.scheduler_cls)
         model = ModelExecutor(Worker(self.executor, rank), self.config.block_size)
-        return Core(vllm_config, model)
+        if self.config.ranks == 1:
+            return Core(vllm_config, model)
+        group = ProcessGroup(self._lockstep.group(rank), self.config.ranks)
+        return DataParallelCore(vllm_config, model, group)
 
     @calling(RELEASE)
     def submit(self, request: Request) -> None:
@@ -82,6 +89,9 @@ class VLLM(Engine):
         core = self._cores[request.rank]
         message = _core_request(request, arrival_time=next(self._clock))
         core.input_queue.put_nowait((Message.ADD, core.preprocess_add_request(message)))
+        if self.config.ranks > 1:
+            for core in self._cores:
+                core.wake()
 
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:
@@ -107,7 +117,7 @@ class VLLM(Engine):
 
     @calling(RELEASE)
     def step(self) -> Step:
-        self._cores[0].turn()
+        self._lockstep.run([core.turn for core in self._cores])
         self._deliver_aborts()
         outputs, self._refusals = self._refusals, []
         outputs += [_output(output) for core in self._cores for output in core.take_outputs()]

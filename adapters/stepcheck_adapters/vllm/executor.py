@@ -1,7 +1,7 @@
 """The model executor that vLLM's engine core talks to."""
 
 from concurrent.futures import Future
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from vllm.v1 import kv_cache_interface
@@ -81,7 +81,3 @@ class ModelExecutor:
 
     register_failure_callback = set_kv_cache_layout = _nothing_to_do
     initialize_from_config = compile_or_warm_up_model = _nothing_to_do
-
-    def __getattr__(self, name: str) -> NoReturn:
-        """Raise in the adapter's own frame, which marks the error as API drift."""
-        raise AttributeError(f"its model executor has no {name!r}")
