@@ -49,6 +49,12 @@ def test_recomputing_is_bounded(times):
     return replay([request], *[[prefill(request)]] * (1 + times))
 
 
+@clause("progress", "livelock", legal=[90], illegal=[91])
+def test_a_request_that_is_still_being_aborted_has_its_allowance_too(times):
+    request = ask("a", 4, max_tokens=3, aborts=1)
+    return replay([request], [prefill(request)], [Batch([prefill(request)])] * times)
+
+
 @exercises("progress", no=[1], yes=[0])
 def test_progress_needs_an_open_request(arrives):
     return replay([evolve(A, arrives=arrives)], [])

@@ -21,7 +21,7 @@ class Progress(Rule):
         ),
         "livelock": (
             "Between two advances (a new position or an output), it recomputes at most 200 tokens "
-            "plus 20 times the full lengths of the open requests."
+            "plus 20 times the full lengths of the requests that are open or still running."
         ),
     }
     exercised_when = "a request was open during a step"
@@ -38,7 +38,8 @@ class Progress(Rule):
             self._recomputed = self._allowance = 0
             return
         self._recomputed += sum(work.own_end - work.row.start for work in ran.work)
-        blocks = sum(life.full_blocks for life in self.run.open.values())
+        lives = {*self.run.open.values(), *(work.life for work in ran.work)}
+        blocks = sum(life.full_blocks for life in lives)
         self._allowance = max(self._allowance, 200 + 20 * blocks * self.run.config.block_size)
         if self._recomputed > self._allowance:
             self.fail(
