@@ -1,9 +1,10 @@
 """vLLM's engine core process, without its sockets, turned one loop at a time."""
 
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 from vllm.config import VllmConfig
 from vllm.v1.engine import EngineCoreOutput, core
@@ -11,14 +12,17 @@ from vllm.v1.engine.utils import EngineZmqAddresses
 
 from stepcheck_adapters.vllm.executor import ModelExecutor
 
+# A core that lives for milliseconds must not freeze the heap, which is slow and would leak it.
+# Nor need it sleep after an empty step, since there is no transfer thread to wait for.
+core.freeze_gc_heap = lambda: None
+core.time = SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None})
+
 
 class Core(core.EngineCoreProc):
     """The adapter fills `input_queue` and empties `output_queue`, as the socket threads would."""
 
     def __init__(self, config: VllmConfig, executor: ModelExecutor) -> None:
-        # Freezing the heap suits a core that lives for ever. Here it would be slow, and leak.
-        with mock.patch.object(core, "freeze_gc_heap", lambda: None):
-            super().__init__(config, True, "", lambda _: executor, False)
+        super().__init__(config, True, "", lambda _: executor, False)
         self.process_input_queue_block = False
         self._turns = iter([False])
 
