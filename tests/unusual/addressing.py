@@ -3,7 +3,7 @@
 import numpy as np
 from attrs import evolve
 
-from stepcheck import Batch, Row
+from stepcheck import Batch
 from tests.unusual.base import Paged, features_but
 
 
@@ -79,7 +79,7 @@ class OpaqueUncached(Opaque):
 
 
 class ReusedBuffers(Paged):
-    """Passes numpy arrays and scalars, and overwrites the arrays after each call."""
+    """Passes numpy arrays, and overwrites the arrays after each call."""
 
     def launch(self, batches):
         return [self.run_from_buffers(batch) for batch in batches]
@@ -88,8 +88,7 @@ class ReusedBuffers(Paged):
         rows, buffers = [], []
         for row in batch.rows:
             tokens, blocks = np.array(row.tokens, np.int32), np.array(row.blocks, np.int32)
-            start, drafts = np.int64(row.start), np.int64(row.num_drafts)
-            rows.append(Row(row.request_id, start, tokens, blocks, num_drafts=drafts))
+            rows.append(evolve(row, tokens=tokens, blocks=blocks))
             buffers += [tokens, blocks]
         results = self.executor.run(Batch(rows, batch.rank, batch.kind))
         for buffer in buffers:
@@ -102,3 +101,12 @@ class ReusedBuffers(Paged):
 
     def free_blocks(self):
         return np.array(super().free_blocks())
+
+
+class NumpyScalars(Paged):
+    """Passes the numbers that indexing a numpy array gives."""
+
+    def address(self, job, row):
+        start, drafts = np.array([row.start, row.num_drafts], np.int32)
+        tokens, blocks = list(np.array(row.tokens, np.int32)), list(np.array(job.pages, np.int32))
+        return evolve(row, start=start, tokens=tokens, blocks=blocks, num_drafts=drafts)

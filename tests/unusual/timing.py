@@ -177,6 +177,10 @@ class RunsAhead(Paged):
             self.retire(job)
 
 
+class RunsAheadOfLateOutputs(RunsAhead, LateOutputs):
+    """Runs past a finish that it has not reported yet."""
+
+
 class Pipelined(Paged):
     """Leaves a request out for `overlap` steps after each of its rows."""
 
