@@ -1,1 +1,98 @@
-"""The pytest plugin."""
+"""The pytest plugin. It loads in every pytest run of an environment, so it imports next to nothing."""
+
+import math
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from stepcheck.report import Report
+    from stepcheck.session import Session
+
+_SESSION = pytest.StashKey["Session"]()
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("stepcheck", "conformance of an LLM scheduler").addoption
+    add(
+        "--stepcheck-engine",
+        metavar="NAME",
+        help="The engine to check: a name, module:Class or file.py:Class. --engine is short for it.",
+    )
+    add("--stepcheck-seed", metavar="N", type=int, default=0, help="Seeds the search (default 0).")
+    add(
+        "--stepcheck-time",
+        metavar="SECONDS",
+        type=seconds,
+        help="Search for this long in all, not for a fixed number of scenarios. Shrinking is extra.",
+    )
+    add("--stepcheck-no-corpus", action="store_true", help="Play generated scenarios only.")
+    add("--stepcheck-strict", action="store_true", help="Fail a rule that was not exercised.")
+    add(
+        "--stepcheck-report",
+        metavar="DIR",
+        default=".stepcheck",
+        help="Where report.json and the failing scenarios go (default .stepcheck).",
+    )
+    parser.addini("stepcheck_engine", "The engine to check when --engine is not given.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    parser: pytest.Parser, args: list[str]
+) -> Generator[None, None, None]:
+    """Registering `--engine` would break a project that has its own, so take it only if unclaimed."""
+    yield
+    flags = [at for at, arg in enumerate(args) if arg.partition("=")[0] == "--engine"]
+    if flags and parser.parse_known_and_unknown_args(["--engine=?"])[1]:
+        for at in flags:
+            args[at] = args[at].replace("--engine", "--stepcheck-engine", 1)
+
+
+@pytest.fixture(scope="session")
+def stepcheck_report(
+    pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
+) -> "Report":
+    """The verdicts. The first test to ask for them runs every search."""
+    return _session(pytestconfig).search(tmp_path_factory.getbasetemp())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    if _SESSION in item.config.stash and "stepcheck_report" in getattr(item, "fixturenames", ()):
+        _session(item.config).skip_after_fault()
+    yield
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if message := getattr(node, "workeroutput", {}).get("stepcheck"):
+        _session(node.config).hear_from_worker(message)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    if _SESSION in session.config.stash:
+        _session(session.config).finish(session)
+
+
+def pytest_terminal_summary(
+    terminalreporter: pytest.TerminalReporter, config: pytest.Config
+) -> None:
+    if _SESSION in config.stash:
+        _session(config).summarise(terminalreporter)
+
+
+def _session(config: pytest.Config) -> "Session":
+    from stepcheck.session import Session
+
+    if _SESSION not in config.stash:
+        config.stash[_SESSION] = Session(config)
+    return config.stash[_SESSION]

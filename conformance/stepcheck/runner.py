@@ -43,6 +43,7 @@ class Outcome:
     waived: frozenset[str]
     """The waived rules that were broken."""
     steps: int
+    hung: bool = False
 
 
 class Observer:

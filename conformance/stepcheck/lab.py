@@ -1,0 +1,170 @@
+"""Where every search plays its scenarios. Each scenario meets every rule."""
+
+import math
+import time
+from collections.abc import Callable
+
+from attrs import define, evolve
+
+from stepcheck import story
+from stepcheck.naming import adapter_fault
+from stepcheck.runner import Outcome, last_requests
+from stepcheck.sandbox import Sandbox
+from stepcheck.search.shrink import Shrinker
+from stepcheck.subject import Subject
+from stepcheck.tally import Cause, Finding, Tally
+from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.profile import Known
+from stepcheck_spec.records import Config
+from stepcheck_spec.rules.base import Violation
+from stepcheck_spec.scenario import Scenario, ScriptedRequest
+
+_SHRINK_SCENARIOS = 4000
+_SHRINK_SECONDS = 20
+_COST_OF_A_HANG = 100
+
+
+class Spent(BaseException):
+    """A search has used its allowance. It is no Exception, so that Hypothesis lets it through."""
+
+
+@define
+class Allowance:
+    """A number of scenarios, which makes a run repeatable, or a deadline, or both."""
+
+    scenarios: float = math.inf
+    deadline: float = math.inf
+
+    def spend(self) -> None:
+        if self.scenarios <= 0 or time.time() >= self.deadline:
+            raise Spent
+        self.scenarios -= 1
+
+
+class Lab:
+    """One engine in its sandbox, and the tally of the search at hand."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        sandbox: Sandbox,
+        on_finding: Callable[[Finding], None] | None = None,
+    ) -> None:
+        self.subject = subject
+        self.tally = Tally()
+        self.allowance = Allowance()
+        self._sandbox = sandbox
+        self._on_finding = on_finding
+        self._hangs: set[Cause | None] = set()
+        """How the hangs were charged that have been waited out in full."""
+
+    def smoke_test(self) -> None:
+        """Raise one set-up error for an adapter that cannot even be built."""
+        config = self.subject.fit(Config(16, 2, 4, 8, 16))
+        scenario = self.subject.adapt(Scenario(config, [ScriptedRequest("a", (7, 8, 9), 2)]), False)
+        violation = self._run(scenario).violation
+        if violation and violation.message.startswith("__init__()"):
+            raise AdapterError(f"{violation.message}\n{violation.traceback}".rstrip())
+
+    def play(self, scenario: Scenario) -> Outcome:
+        """Play a scenario, count it, and keep it if it fails in a way that is not known."""
+        self.allowance.spend()
+        outcome = self._blame(scenario, self._run(scenario))
+        self._record(scenario, outcome)
+        return outcome
+
+    def _record(self, scenario: Scenario, outcome: Outcome) -> None:
+        self.tally.count(scenario, self.subject.largest_request(scenario.config), outcome)
+        if outcome.violation and not self.known(scenario, outcome.violation):
+            finding = Finding(scenario, outcome.violation)
+            if self.tally.keep(finding) and self._on_finding:
+                self._on_finding(finding)
+
+    def assert_holds(self, rule: str, scenario: Scenario) -> None:
+        """A search raises for its own rule only. What else breaks is kept for that rule's verdict."""
+        violation = self.play(scenario).violation
+        assert not violation or violation.rule != rule or self.known(scenario, violation), violation
+
+    def known(self, scenario: Scenario, violation: Violation) -> Known | None:
+        for known in self.subject.profile.known:
+            try:
+                if known.rule == violation.rule and (known.when is None or known.when(scenario)):
+                    return known
+            except Exception as error:
+                raise adapter_fault(f"`when` of the known {known.rule} failure", error) from error
+        return None
+
+    def shrink(self, finding: Finding) -> Finding:
+        """The smallest scenario with the same cause that is still not known, and its story."""
+        cause = Cause.of(finding.violation)
+        self.allowance = Allowance(_SHRINK_SCENARIOS, time.time() + _SHRINK_SECONDS)
+
+        def fails(scenario: Scenario) -> bool:
+            self.allowance.spend()
+            violation = self._sandbox.play(scenario, hasty=True).violation
+            if violation is None or Cause.of(violation) != cause:
+                return False
+            return not self.known(scenario, violation)
+
+        shrinker = Shrinker(self.subject, finding.scenario, fails)
+        try:
+            smallest = shrinker.shrink()
+        except Spent:
+            smallest = shrinker.best
+        for scenario in dict.fromkeys((smallest, finding.scenario)):
+            if (told := self.explain(scenario)) and Cause.of(told.violation) == cause:
+                return told
+        caveat = (
+            "It did not happen again in a new process: the engine is not deterministic, "
+            "or keeps state from one instance to the next."
+        )
+        return evolve(
+            finding, story=f"{story.tell(finding.violation, finding.scenario.config, ())}\n{caveat}"
+        )
+
+    def explain(self, scenario: Scenario) -> Finding | None:
+        """Play a scenario as `stepcheck replay` would: in a new process, with the full timeout."""
+        self._sandbox.close()
+        outcome, events = self._sandbox.trace(scenario)
+        if outcome.violation is None:
+            return None
+        return Finding(
+            scenario, outcome.violation, story.tell(outcome.violation, scenario.config, events)
+        )
+
+    def _run(self, scenario: Scenario) -> Outcome:
+        """Wait out only the first hang of each cause. Otherwise one bug would cost hours."""
+        hasty = bool(self._hangs)
+        outcome = self._sandbox.play(scenario, hasty)
+        if not outcome.hung:
+            return outcome
+        self.allowance.scenarios -= _COST_OF_A_HANG
+        if hasty and self._charge(scenario, outcome) not in self._hangs:
+            outcome = self._sandbox.play(scenario)
+        if outcome.hung:
+            self._hangs.add(self._charge(scenario, outcome))
+        return outcome
+
+    def _charge(self, scenario: Scenario, outcome: Outcome) -> Cause | None:
+        violation = outcome.violation
+        return Cause.of(violation) if violation and not self.known(scenario, violation) else None
+
+    def _blame(self, scenario: Scenario, outcome: Outcome) -> Outcome:
+        """An unserved last request is no leak if a fresh engine cannot serve it either.
+
+        That request alone is then the failure, under the rule that it breaks there.
+        """
+        if not outcome.violation or outcome.violation.clause != "last-request":
+            return outcome
+        config = scenario.config
+        last = last_requests(scenario, self.subject.largest_request(config))
+        alone = Scenario(
+            config, [ScriptedRequest(each.id, each.prompt, 1, rank=each.rank) for each in last]
+        )
+        fresh = self._run(alone)
+        if not fresh.violation or fresh.violation.rule == outcome.violation.rule:
+            return outcome
+        self._record(alone, fresh)
+        return evolve(
+            outcome, violation=None, exercised=outcome.exercised - {outcome.violation.rule}
+        )

@@ -1,0 +1,106 @@
+"""Plays scenarios in another process, so that an engine may hang or die and the run goes on."""
+
+from typing import Self
+
+from attrs import evolve
+
+from stepcheck.runner import Outcome, new_checker, outcome_of
+from stepcheck.worker import Pulse, Worker
+from stepcheck_spec.engine import Engine
+from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.events import Crashed, Event
+from stepcheck_spec.scenario import Scenario
+
+_LEAST_WAIT = 0.25
+
+
+class Sandbox:
+    """One worker process at a time, started when needed. Nothing outlives `close`."""
+
+    def __init__(self, engine: type[Engine], show_output: bool = False) -> None:
+        self._engine = engine
+        self._show_output = show_output
+        self._pulse = Pulse()
+        self._worker: Worker | None = None
+        self._has_crashed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.stop()
+            self._worker = None
+
+    def play(self, scenario: Scenario, hasty: bool = False) -> Outcome:
+        """With `hasty`, a call counts as hung once it is far slower than any call has been.
+
+        That is for an engine known to hang, and its word is not good enough for a report.
+        """
+        if self._has_crashed:
+            return self.trace(scenario, hasty)[0]
+        result = self._exchange(scenario, None, hasty)
+        if isinstance(result, Outcome):
+            return result
+        # The checker died with the worker. Watch the same crash again, from outside.
+        self._has_crashed = True
+        step, events = self._pulse.step, list[Event]()
+        again = self._exchange(scenario, events, hasty=True)
+        if isinstance(again, Outcome) or (again.call, self._pulse.step) != (result.call, step):
+            events = []
+        return self._judge(scenario, [*events, result], step)
+
+    def trace(self, scenario: Scenario, hasty: bool = False) -> tuple[Outcome, list[Event]]:
+        """Play a scenario, and keep its events up to the first violation."""
+        events: list[Event] = []
+        result = self._exchange(scenario, events, hasty)
+        if isinstance(result, Crashed):
+            events.append(result)
+            result = self._judge(scenario, events, self._pulse.step)
+        return result, events
+
+    def _judge(self, scenario: Scenario, events: list[Event], step: int) -> Outcome:
+        checker = new_checker(self._engine, scenario)
+        for event in events:
+            checker.feed(event)
+        last = events[-1]
+        outcome = evolve(
+            outcome_of(checker), hung=isinstance(last, Crashed) and last.how == "hangs"
+        )
+        if outcome.violation and len(events) == 1:
+            return evolve(outcome, violation=evolve(outcome.violation, step=step))
+        return outcome
+
+    def _exchange(
+        self, scenario: Scenario, events: list[Event] | None, hasty: bool
+    ) -> Outcome | Crashed:
+        if self._worker is None:
+            self._worker = Worker(self._engine, self._pulse, self._show_output)
+        worker = self._worker
+        worker.order(scenario, stream=events is not None)
+        while True:
+            message = worker.receive()
+            if isinstance(message, Outcome):
+                return message
+            if isinstance(message, AdapterError):
+                raise message
+            if message is not None and events is not None:
+                events.append(message)
+            if crash := self._crash(worker, hasty, silent=message is None):
+                self.close()
+                return crash
+
+    def _crash(self, worker: Worker, hasty: bool, silent: bool) -> Crashed | None:
+        timeout, pulse = self._engine.profile.timeout, self._pulse
+        if silent and (how := worker.death()):
+            return Crashed(
+                pulse.call, "exits", f"ended the process ({how}).", "", worker.last_words()
+            )
+        limit = min(timeout, max(_LEAST_WAIT, 10 * pulse.slowest)) if hasty else timeout
+        if pulse.waited > limit:
+            detail = f"did not return within the timeout of {timeout:g} s."
+            return Crashed(pulse.call, "hangs", detail, "", worker.stack())
+        return None

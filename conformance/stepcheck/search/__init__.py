@@ -1,0 +1,1 @@
+"""Finding scenarios that break a rule, and making them small."""

@@ -1,0 +1,178 @@
+"""Draws requests that sit on a config's boundaries, and that resemble one another."""
+
+from collections.abc import Collection, Sequence
+from string import ascii_lowercase
+
+from stepcheck import shadow
+from stepcheck.prompts import private_prompt
+from stepcheck.search.dice import Dice
+from stepcheck.search.shapes import Load
+from stepcheck.subject import Subject
+from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Config
+from stepcheck_spec.scenario import ScriptedRequest
+
+NAMESPACES = (None, "x", "y")
+
+
+def request_ids(count: int) -> list[str]:
+    """`a`, `b`, ... or else `r00`, `r01`, ...: all of one width."""
+    if count <= 20:
+        return list(ascii_lowercase[:count])
+    return [f"r{index:0{len(str(count - 1))}}" for index in range(count)]
+
+
+class Author:
+    """Writes the requests of one scenario. Its habits are drawn once, so scenarios differ in kind."""
+
+    def __init__(
+        self, subject: Subject, dice: Dice, config: Config, features: Collection[Feature]
+    ) -> None:
+        self._dice = dice
+        self._config = config
+        self._features = features
+        self._patience = subject.profile.patience
+        self._largest = subject.largest_request(config)
+        self._kinship = dice.pick((0.2, 0.6, 0.9)) if config.prefix_cache else 0.1
+        self._aborting = dice.pick((0.2, 0.5)) if Feature.ABORT in features else 0.0
+
+    def requests(self, load: Load) -> list[ScriptedRequest]:
+        if self._largest < 2:
+            return []
+        dice = self._dice
+        count = self._count(load)
+        pace = dice.pick((1, 2, 3) if load in (Load.STREAM, Load.LONG) else (0, 1, 2, 4, 10))
+        pace = min(pace, 1) if load is Load.WIDE else pace
+        requests: list[ScriptedRequest] = []
+        arrives = 0
+        for index, name in enumerate(request_ids(count)):
+            requests.append(self.request(name, arrives, requests, self._lengths(load, index)))
+            arrives += dice.pick((1, pace, 1)) if load is Load.STREAM else dice.between(0, pace)
+        return requests
+
+    def request(
+        self,
+        name: str,
+        arrives: int,
+        others: Sequence[ScriptedRequest],
+        lengths: tuple[int, int] | None = None,
+    ) -> ScriptedRequest:
+        """Given `lengths`, it has that prompt length and `max_tokens`, as far as they fit."""
+        dice, features = self._dice, self._features
+        oversize = Feature.OVERSIZE in features and not lengths and dice.chance(0.3)
+        largest = self._largest + (self._excess() if oversize else 0)
+        length = min(lengths[0] if lengths else self._length(largest - 1), largest - 1)
+        kin = dice.pick(others) if others and dice.chance(self._kinship) else None
+        prompt = self._resembling(kin, length) if kin else self._fresh(len(others), length)
+        prompt = prompt[: length if lengths else largest - 1]
+        room = largest - len(prompt)
+        max_tokens = min(room, lengths[1] if lengths else self._max_tokens(len(prompt), room))
+        max_tokens = room if oversize else max_tokens
+
+        namespace = dice.pick(NAMESPACES) if Feature.NAMESPACE in features else None
+        stop_token = None
+        if Feature.STOP_TOKEN in features and dice.chance(0.5):
+            ahead = dice.between(1, min(max_tokens + 1, 8))
+            stop_token = shadow.continuation(namespace, prompt, ahead)[-1]
+        aborts = None
+        if self._aborting and dice.chance(self._aborting):
+            chunks = -(-len(prompt) // self._config.max_batch_tokens)
+            aborts = arrives + dice.smallish(0, chunks + max_tokens + 3)
+        rank = dice.below(self._config.ranks) if self._config.ranks > 1 else 0
+        if rank and dice.chance(0.3):
+            rank = kin.rank if kin else 0
+        priority = (
+            dice.between(0, 2) if self._config.priority and Feature.PRIORITY in features else 0
+        )
+        return ScriptedRequest(
+            name,
+            prompt,
+            max_tokens,
+            stop_token,
+            priority,
+            namespace,
+            rank,
+            arrives=arrives,
+            aborts=aborts,
+        )
+
+    def _count(self, load: Load) -> int:
+        seats, ranks = self._config.max_batch_requests, self._config.ranks
+        low, high = {
+            Load.TINY: (2, 3 + ranks),
+            Load.SMALL: (3, 8 + 2 * ranks),
+            Load.PATIENT: (2, 3 + ranks),
+            Load.STREAM: (self._patience + 6, 2 * self._patience + 8),
+            Load.WIDE: (min(seats, 100), min(seats, 100) + 24),
+            Load.LONG: (100, 320),
+            Load.DEEP: (2, 5),
+        }[load]
+        return self._dice.between(low, high)
+
+    def _lengths(self, load: Load, index: int) -> tuple[int, int] | None:
+        dice = self._dice
+        if load is Load.PATIENT:
+            marathon = index == 0 or dice.chance(0.3)
+            return dice.between(1, 5), self._largest if marathon else dice.between(1, 4)
+        if load is Load.STREAM and (index < 2 or dice.chance(0.95)) and index != 2:
+            return dice.between(1, 3), self._largest if index == 0 else dice.between(1, 3)
+        return None
+
+    def _excess(self) -> int:
+        config = self._config
+        ceilings = (config.max_model_len, config.num_blocks * config.block_size)
+        beyond = self._dice.pick((self._largest, *ceilings)) + self._dice.between(1, 3)
+        return max(1, min(beyond - self._largest, 2 * self._largest))
+
+    def _length(self, most: int) -> int:
+        """Between 1 and `most`, often at a block edge, the budget or `most` itself."""
+        dice, config = self._dice, self._config
+        match dice.below(8):
+            case 0 | 1:
+                length = dice.smallish(1, most)
+            case 2 | 3:
+                length = dice.between(1, most)
+            case 4 | 5:
+                length = dice.near(config.block_size * dice.smallish(1, most // config.block_size))
+            case 6:
+                length = dice.near(config.max_batch_tokens * dice.between(1, 2))
+            case _:
+                length = most - dice.between(0, 2)
+        return max(1, length) if length <= most else dice.between(1, most)
+
+    def _max_tokens(self, prompt: int, room: int) -> int:
+        dice, size = self._dice, self._config.block_size
+        match dice.below(4):
+            case 0:
+                return dice.between(1, 3)
+            case 1:
+                return dice.between(1, room)
+            case 2:
+                return max(1, dice.near(size * dice.between(1, 2) - prompt % size))
+        return max(1, room - dice.pick((0, 0, 1)))
+
+    def _fresh(self, serial: int, length: int) -> tuple[int, ...]:
+        """Mostly private. A repetitive prompt has equal blocks after different prefixes."""
+        dice = self._dice
+        if not dice.chance(self._kinship / 3):
+            return private_prompt(serial, length)
+        motif = tuple(dice.pick(shadow.VOCABULARY) for _ in range(dice.between(1, 3)))
+        return (motif * length)[:length]
+
+    def _resembling(self, kin: ScriptedRequest, length: int) -> tuple[int, ...]:
+        dice = self._dice
+        stranger = private_prompt(dice.between(500, 507), length)
+        match dice.below(6):
+            case 0 | 1:
+                return kin.prompt
+            case 2:  # the next turn of a conversation
+                said = shadow.continuation(kin.namespace, kin.prompt, kin.max_tokens)
+                said = said[: dice.pick((len(said), dice.between(1, len(said))))]
+                return kin.prompt + said + stranger[: dice.between(0, 2)]
+            case 3:
+                return (kin.prompt + stranger)[:length]
+            case 4:
+                shared = self._length(len(kin.prompt))
+                return kin.prompt[:shared] + stranger[: max(1, length - shared)]
+        at = self._length(len(kin.prompt)) - 1
+        return (*kin.prompt[:at], stranger[0], *kin.prompt[at + 1 :])

@@ -1,0 +1,33 @@
+"""The generator as a Hypothesis strategy."""
+
+from functools import cache
+
+from hypothesis import strategies as st
+
+from stepcheck.search.dice import Dice
+from stepcheck.search.generate import generate
+from stepcheck.search.shapes import Shape
+from stepcheck.subject import Subject
+from stepcheck_spec.scenario import Scenario
+
+
+@cache
+def _below(bound: int) -> st.SearchStrategy[int]:
+    return st.integers(0, bound - 1)
+
+
+class _DrawnDice(Dice):
+    def __init__(self, draw: st.DrawFn) -> None:
+        self._draw = draw
+
+    def below(self, bound: int) -> int:
+        return self._draw(_below(bound))
+
+    def chance(self, probability: float) -> bool:
+        return self.below(20) >= 20 - round(20 * probability)
+
+
+@st.composite
+def scenarios(draw: st.DrawFn, subject: Subject, shape: Shape) -> Scenario:
+    """Scenarios of one shape that an engine can take."""
+    return generate(subject, _DrawnDice(draw), shape)

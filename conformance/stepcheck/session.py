@@ -1,0 +1,109 @@
+"""The suite's part in one pytest process, be it alone, an xdist worker or their controller."""
+
+import os
+import pickle
+import socket
+from pathlib import Path
+
+import pytest
+
+from stepcheck import report, summary
+from stepcheck.board import Board
+from stepcheck.campaign import Seat, run_campaign
+from stepcheck.errors import InputError, printable
+from stepcheck.report import Evidence, Report
+from stepcheck.settings import Settings
+from stepcheck.subject import Subject
+from stepcheck_spec.errors import AdapterError
+
+_NO_VERDICT = "no verdict, because of the set-up error"
+
+
+class Session:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._worker = getattr(config, "workerinput", None)
+        self._settings = Settings(
+            seed=config.option.stepcheck_seed,
+            seconds=config.option.stepcheck_time,
+            corpus=not config.option.stepcheck_no_corpus,
+            strict=config.option.stepcheck_strict,
+            folder=Path(config.option.stepcheck_report),
+        )
+        self._evidence: dict[str, Evidence] = {}
+        """One per board. The workers that share a board come to the same evidence."""
+        self._fault: str | None = None
+        self._report: Report | None = None
+
+    def search(self, temporary: Path) -> Report:
+        """Run the campaign. A set-up fault is one error, however many tests and workers meet it."""
+        folder, seat = temporary / "stepcheck", Seat()
+        if self._worker:
+            folder = temporary.parent / f"stepcheck-{self._worker['testrunuid']}"
+            seat = Seat(self._worker["workerid"], self._worker["workercount"])
+        board = Board(folder)
+        try:
+            subject = self._subject()
+            board.once("prepare", self._prepare_folder)
+            evidence = run_campaign(subject, self._settings, board, seat)
+        except (InputError, AdapterError) as error:
+            self._fault = printable(f"stepcheck set-up error: {error}")
+        else:
+            self._evidence[f"{socket.gethostname()}:{folder}"] = evidence
+            verdicts = Report(evidence, self._settings)
+            board.once("report", verdicts.write)
+            return verdicts
+        if board.once("fault", os.getpid) == os.getpid():
+            pytest.fail(self._fault, pytrace=False)
+        pytest.skip(_NO_VERDICT)
+
+    def skip_after_fault(self) -> None:
+        if self._fault:
+            pytest.skip(_NO_VERDICT)
+
+    def hear_from_worker(self, message: bytes) -> None:
+        evidence, fault = pickle.loads(message)
+        self._evidence |= evidence
+        self._fault = self._fault or fault
+
+    def finish(self, session: pytest.Session) -> None:
+        if self._worker:
+            output = self._config.workeroutput  # type: ignore[attr-defined]
+            output["stepcheck"] = pickle.dumps((self._evidence, self._fault))
+        elif self._fault:
+            report.clear(self._settings)
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        elif self._evidence:
+            first, *others = self._evidence.values()
+            for other in others:
+                first.tally.add(other.tally)
+            self._report = Report(first, self._settings)
+            self._report.write()
+            # A rule's test ran on one machine, and another machine may have broken the rule.
+            if others and any(result.failure for result in self._report.rules.values()):
+                session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def summarise(self, terminal: pytest.TerminalReporter) -> None:
+        if self._report:
+            terminal.section(printable(f"stepcheck: {self._report.evidence.engine}"))
+            width = self._config.get_terminal_writer().fullwidth
+            terminal.line(summary.render(self._report, width, terminal.hasmarkup))
+
+    def _subject(self) -> Subject:
+        config = self._config
+        if name := config.option.stepcheck_engine:
+            return Subject.named(name, Path.cwd())
+        if name := config.getini("stepcheck_engine"):
+            return Subject.named(name, config.rootpath)
+        raise InputError(
+            "name the engine to check, with --engine=NAME or the ini setting stepcheck_engine"
+        )
+
+    def _prepare_folder(self) -> None:
+        try:
+            self._settings.folder.mkdir(parents=True, exist_ok=True)
+            report.clear(self._settings)
+        except OSError as error:
+            raise InputError(
+                f"cannot write to {self._settings.folder}: {error.strerror}"
+            ) from error

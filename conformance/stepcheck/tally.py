@@ -1,0 +1,87 @@
+"""What a search has seen. The tallies of all searches add up to the report."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from attrs import define, field, fields, frozen
+
+from stepcheck.runner import Outcome
+from stepcheck.search.shrink import size
+from stepcheck_spec.records import Config
+from stepcheck_spec.rules.base import Violation
+from stepcheck_spec.scenario import Scenario
+
+_RANGED = [each.name for each in fields(Config) if each.name != "options"]
+
+
+class Cause(NamedTuple):
+    """What tells one failure from another."""
+
+    rule: str
+    clause: str
+    place: str
+
+    @classmethod
+    def of(cls, violation: Violation) -> "Cause":
+        return cls(violation.rule, violation.clause, violation.place)
+
+
+@frozen
+class Finding:
+    """A scenario that breaks a rule."""
+
+    scenario: Scenario
+    violation: Violation
+    story: str = ""
+    """The explanation, once the scenario has been shrunk."""
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return size(self.scenario)
+
+
+@define
+class Tally:
+    scenarios: int = 0
+    steps: int = 0
+    exercised: Counter[str] = field(factory=Counter)
+    broken: Counter[str] = field(factory=Counter)
+    """For each rule, the scenarios that broke it, be that new, known or waived."""
+    findings: dict[Cause, Finding] = field(factory=dict)
+    """The smallest new failure of each cause."""
+    ranges: dict[str, tuple[Any, Any]] = field(factory=dict)
+    """The least and the most of each config field after `fit`, and of the largest request."""
+
+    def count(self, scenario: Scenario, largest_request: int, outcome: Outcome) -> None:
+        self.scenarios += 1
+        self.steps += outcome.steps
+        self.exercised.update(outcome.exercised)
+        self.broken.update(outcome.waived)
+        if outcome.violation:
+            self.broken[outcome.violation.rule] += 1
+        for name in _RANGED:
+            self._widen(name, getattr(scenario.config, name))
+        self._widen("largest_request", largest_request)
+
+    def keep(self, finding: Finding) -> bool:
+        """Returns whether it is the smallest of its cause so far."""
+        cause = Cause.of(finding.violation)
+        if cause not in self.findings or finding.size < self.findings[cause].size:
+            self.findings[cause] = finding
+        return self.findings[cause] is finding
+
+    def add(self, other: "Tally") -> None:
+        self.scenarios += other.scenarios
+        self.steps += other.steps
+        self.exercised += other.exercised
+        self.broken += other.broken
+        for finding in other.findings.values():
+            self.keep(finding)
+        for name, ends in other.ranges.items():
+            for end in ends:
+                self._widen(name, end)
+
+    def _widen(self, name: str, value: Any) -> None:
+        least, most = self.ranges.setdefault(name, (value, value))
+        if not least <= value <= most:
+            self.ranges[name] = min(least, value), max(most, value)
