@@ -3,9 +3,23 @@
 import pytest
 
 from stepcheck.runner import play
+from stepcheck.search.dice import Dice
+from stepcheck.search.generate import generate
+from stepcheck.search.shapes import Load, Shape
+from stepcheck.subject import Subject
 from stepcheck_spec.rules import CORE
 from tests import unusual
 from tests.unusual.scenarios import draw_scenario
+
+
+def scenarios(engine):
+    """Some from the suite's own search, and some from a generator that shares nothing with it."""
+    subject = Subject(engine.__name__, engine)
+    for load, count in {Load.TINY: 100, Load.SMALL: 30, Load.PATIENT: 5}.items():
+        for seed in range(count):
+            yield generate(subject, Dice(f"{subject.name} {seed}"), Shape(load=load))
+    for seed in range(65):
+        yield draw_scenario(engine, seed)
 
 
 def out_of_reach(engine):
@@ -21,8 +35,8 @@ def test_no_false_alarm(engine, request):
         reason = "a numpy integer as a row's start overflows the digest"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     exercised = set()
-    for seed in range(200):
-        outcome = play(engine, draw_scenario(engine, seed))
-        assert outcome.violation is None, f"seed {seed}"
+    for scenario in scenarios(engine):
+        outcome = play(engine, scenario)
+        assert outcome.violation is None, scenario
         exercised |= outcome.exercised
     assert exercised == {rule.id for rule in CORE} - out_of_reach(engine)
