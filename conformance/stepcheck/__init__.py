@@ -31,7 +31,9 @@ else:
         "stepcheck_spec.engine": "Engine Executor",
         "stepcheck_spec.errors": "AdapterError",
         "stepcheck_spec.profile": "Feature Known Profile",
-        "stepcheck_spec.records": "Batch Config Exclusion Finish Kind Output Request Row Sampled Step",
+        "stepcheck_spec.records": (
+            "Batch Config Exclusion Finish Kind Output Request Row Sampled Step"
+        ),
         "stepcheck_spec.scenario": "Scenario",
     }
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

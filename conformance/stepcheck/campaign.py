@@ -85,6 +85,7 @@ def _searches(
 
     seconds = settings.seconds
     rules = [rule for rule in SEARCHES if is_applicable(RULES[rule], lab.subject.profile)]
+    per_rule: Callable[[], Allowance]
     if seconds is None:
         per_rule, per_explorer = partial(Allowance, _PER_RULE), partial(Allowance, _PER_EXPLORER)
         explorers = _EXPLORERS

@@ -1,7 +1,7 @@
 """Search together, judge separately.
 
 A rare fault is often met by another rule's search. So each Hypothesis test is registered as its
-rule's search, and pytest collects in its place an item that gives the rule's verdict over all of them.
+rule's search, and pytest collects in its place an item that gives the verdict of all searches.
 """
 
 from collections.abc import Callable

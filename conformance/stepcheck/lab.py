@@ -81,7 +81,7 @@ class Lab:
                 self._on_finding(finding)
 
     def assert_holds(self, rule: str, scenario: Scenario) -> None:
-        """A search raises for its own rule only. What else breaks is kept for that rule's verdict."""
+        """A search raises for its own rule only. Other failures are kept for the verdicts."""
         violation = self.play(scenario).violation
         assert not violation or violation.rule != rule or self.known(scenario, violation), violation
 

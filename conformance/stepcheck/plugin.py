@@ -1,4 +1,4 @@
-"""The pytest plugin. It loads in every pytest run of an environment, so it imports next to nothing."""
+"""The pytest plugin. Every pytest run of an environment loads it, so it imports next to nothing."""
 
 import math
 from collections.abc import Generator
@@ -24,14 +24,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--stepcheck-engine",
         metavar="NAME",
-        help="The engine to check: a name, module:Class or file.py:Class. --engine is short for it.",
+        help="The engine to check: a name, module:Class or file.py:Class. Or use --engine.",
     )
     add("--stepcheck-seed", metavar="N", type=int, default=0, help="Seeds the search (default 0).")
     add(
         "--stepcheck-time",
         metavar="SECONDS",
         type=seconds,
-        help="Search for this long in all, not for a fixed number of scenarios. Shrinking is extra.",
+        help="Search for this long, not for a fixed number of scenarios. Shrinking is extra.",
     )
     add("--stepcheck-no-corpus", action="store_true", help="Play generated scenarios only.")
     add("--stepcheck-strict", action="store_true", help="Fail a rule that was not exercised.")
@@ -48,7 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
-    """Registering `--engine` would break a project that has its own, so take it only if unclaimed."""
+    """Registering `--engine` would break a project that has its own, so take it if unclaimed."""
     yield
     flags = [at for at, arg in enumerate(args) if arg.partition("=")[0] == "--engine"]
     if flags and parser.parse_known_and_unknown_args(["--engine=?"])[1]:

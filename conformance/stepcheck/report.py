@@ -157,7 +157,8 @@ class Report:
 def _known(entries: list[tuple[Known, Finding | None]], exercised: int) -> Result:
     for known, finding in entries:
         if finding is None:
-            remark = f"{known.scenario} no longer breaks {known.rule}: remove this entry ({known.reason})"
+            fixed = f"{known.scenario} no longer breaks {known.rule}"
+            remark = f"{fixed}: remove this entry ({known.reason})"
             return Result(Verdict.FAIL, exercised, remark, printable(remark))
     findings = sorted((finding for _, finding in entries if finding), key=lambda each: each.size)
     remark = "; ".join(known.reason for known, _ in entries)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from attrs import asdict, evolve, frozen
 
@@ -13,6 +13,8 @@ from stepcheck_spec.profile import Feature, Profile
 from stepcheck_spec.records import Config, Scalar
 from stepcheck_spec.rules import CORE, POLICY, RULES
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
+
+T = TypeVar("T")
 
 CONFIG_SWITCHES: dict[Feature, tuple[str, Any]] = {
     Feature.CHUNKED_PREFILL: ("chunked_prefill", False),
@@ -129,7 +131,7 @@ class Subject:
             )
         return f"it does not declare {', '.join(lacking)}" if lacking else None
 
-    def _ask(self, method: str, config: Config, kind: type[Any]) -> Any:
+    def _ask(self, method: str, config: Config, kind: type[T]) -> T:
         try:
             answer = getattr(self.engine, method)(config)
         except AdapterError:

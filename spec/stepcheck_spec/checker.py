@@ -17,7 +17,7 @@ from stepcheck_spec.events import (
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config
-from stepcheck_spec.rules import CORE, POLICY
+from stepcheck_spec.rules import CORE, POLICY, RULES
 from stepcheck_spec.rules.base import Broken, Rule, Violation
 from stepcheck_spec.rules.liveness import NoCrash, Progress
 from stepcheck_spec.rules.reclaim import Reclaim, unserved
@@ -39,7 +39,7 @@ class Checker:
         self._waivers = profile.waivers
         rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
         self._rules = [rule(self.ledger) for rule in rules]
-        self._listeners = _listeners(rules)
+        self._listeners = _listeners(tuple(rule.id for rule in rules))
 
     @property
     def exercised(self) -> frozenset[str]:
@@ -98,10 +98,10 @@ class Checker:
 
 
 @cache
-def _listeners(rules: tuple[type[Rule], ...]) -> dict[str, list[int]]:
+def _listeners(ids: tuple[str, ...]) -> dict[str, list[int]]:
     """For each hook, the places of the rules that override it."""
     return {
-        hook: [place for place, rule in enumerate(rules) if getattr(rule, hook) is not default]
+        hook: [place for place, id in enumerate(ids) if getattr(RULES[id], hook) is not default]
         for hook, default in vars(Rule).items()
         if hook.startswith("on_")
     }

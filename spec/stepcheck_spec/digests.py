@@ -8,18 +8,16 @@ picks its tokens from them.
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from typing import TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 _MASK = 2**64 - 1
 _WORTH_NUMPY = 48
 
-_Words = TypeVar("_Words", int, NDArray[np.uint64])
 
-
-def _term(position: _Words, token: _Words) -> _Words:
+def _term(position: Any, token: Any) -> Any:
+    """Takes two ints, or two arrays of uint64."""
     word = (token * 0x9E3779B97F4A7C15 + position * 0xD1B54A32D192ED03) & _MASK
     word = ((word ^ (word >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     word = ((word ^ (word >> 27)) * 0x94D049BB133111EB) & _MASK
@@ -34,7 +32,8 @@ def origin(namespace: str | None) -> int:
 
 def extend(digest: int, position: int, token: int) -> int:
     """The digest of a prefix of `position` tokens, once `token` follows it."""
-    return (digest + _term(position, int(token))) & _MASK
+    term: int = _term(position, int(token))
+    return (digest + term) & _MASK
 
 
 def chain(digest: int, position: int, tokens: Sequence[int]) -> list[int]:

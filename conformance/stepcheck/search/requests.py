@@ -23,7 +23,7 @@ def request_ids(count: int) -> list[str]:
 
 
 class Author:
-    """Writes the requests of one scenario. Its habits are drawn once, so scenarios differ in kind."""
+    """Writes the requests of one scenario. Its habits are drawn once, so that scenarios differ."""
 
     def __init__(
         self, subject: Subject, dice: Dice, config: Config, features: Collection[Feature]
