@@ -30,10 +30,7 @@ def out_of_reach(engine):
 
 
 @pytest.mark.parametrize("engine", unusual.UNUSUAL)
-def test_no_false_alarm(engine, request):
-    if engine is unusual.NumpyScalars:
-        reason = "a numpy integer as a row's start overflows the digest"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_no_false_alarm(engine):
     exercised = set()
     for scenario in scenarios(engine):
         outcome = play(engine, scenario)

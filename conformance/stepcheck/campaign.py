@@ -24,11 +24,9 @@ from stepcheck.tally import Finding, Tally
 from stepcheck_spec.profile import Known
 from stepcheck_spec.rules import RULES
 
-_PER_RULE = 60
 _EXPLORERS = 4
-_PER_EXPLORER = 600
 _RULES_SHARE = 0.2
-"""Of a timed run. The rest goes to the explorers."""
+"""Of the scenarios or of the time. The rest goes to the explorers."""
 
 
 @frozen
@@ -87,7 +85,12 @@ def _searches(
     rules = [rule for rule in SEARCHES if is_applicable(RULES[rule], lab.subject.profile)]
     per_rule: Callable[[], Allowance]
     if seconds is None:
-        per_rule, per_explorer = partial(Allowance, _PER_RULE), partial(Allowance, _PER_EXPLORER)
+        share = settings.scenarios * _RULES_SHARE / len(rules)
+        rest = settings.scenarios * (1 - _RULES_SHARE)
+        per_rule, per_explorer = (
+            partial(Allowance, share),
+            partial(Allowance, rest / _EXPLORERS),
+        )
         explorers = _EXPLORERS
     else:
         share = seconds * _RULES_SHARE * seat.workers / len(rules)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _SESSION = pytest.StashKey["Session"]()
 
 
-def seconds(text: str) -> float:
+def positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise ValueError(text)
     return float(text)
@@ -28,9 +28,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--stepcheck-seed", metavar="N", type=int, default=0, help="Seeds the search (default 0).")
     add(
+        "--stepcheck-scenarios",
+        metavar="N",
+        type=positive,
+        default=3200,
+        help="How many scenarios to generate (default 3200).",
+    )
+    add(
         "--stepcheck-time",
         metavar="SECONDS",
-        type=seconds,
+        type=positive,
         help="Search for this long, not for a fixed number of scenarios. Shrinking is extra.",
     )
     add("--stepcheck-no-corpus", action="store_true", help="Play generated scenarios only.")

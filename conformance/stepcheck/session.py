@@ -25,6 +25,7 @@ class Session:
         self._worker = getattr(config, "workerinput", None)
         self._settings = Settings(
             seed=config.option.stepcheck_seed,
+            scenarios=config.option.stepcheck_scenarios,
             seconds=config.option.stepcheck_time,
             corpus=not config.option.stepcheck_no_corpus,
             strict=config.option.stepcheck_strict,

@@ -8,8 +8,10 @@ from attrs import frozen
 @frozen(kw_only=True)
 class Settings:
     seed: int = 0
+    scenarios: float
+    """How many to generate. A count, unlike a time, makes a run repeatable."""
     seconds: float | None = None
-    """How long to search. Without it, a fixed number of scenarios is played."""
+    """How long to search, in place of a count."""
     corpus: bool = True
     strict: bool = False
     folder: Path = Path(".stepcheck")

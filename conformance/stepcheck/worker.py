@@ -1,6 +1,7 @@
 """The forked process in which an engine runs. Forking makes a restart cost no import."""
 
 import faulthandler
+import gc
 import logging
 import mmap
 import os
@@ -110,7 +111,7 @@ class Worker:
         return f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
     def last_words(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2**16))
         return _without_our_frames(self._log.read().decode(errors="replace"))
 
     def stack(self) -> str:
@@ -166,6 +167,8 @@ def _live(engine: type[Engine], pipe: Connection, pulse: Pulse, log: int, show: 
 
 def _settle_in(log: int, show_output: bool) -> None:
     os.setpgid(0, 0)
+    gc.freeze()  # Or each full collection would walk, and so copy, all that the parent imported.
+    gc.set_threshold(10_000)
     for stream, name in ((1, "stdout"), (2, "stderr")):
         os.dup2(2 if show_output else log, stream)
         setattr(sys, name, open(stream, "w", buffering=1, errors="replace", closefd=False))  # noqa: SIM115

@@ -39,7 +39,10 @@ class Checker:
         self._waivers = profile.waivers
         rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
         self._rules = [rule(self.ledger) for rule in rules]
-        self._listeners = _listeners(tuple(rule.id for rule in rules))
+        self._hooks = {
+            hook: [getattr(self._rules[place], hook) for place in places]
+            for hook, places in _listeners(tuple(rule.id for rule in rules)).items()
+        }
 
     @property
     def exercised(self) -> frozenset[str]:
@@ -70,12 +73,11 @@ class Checker:
                 self._judge("on_crash", event)
 
     def _judge(self, hook: str, fact: object) -> None:
-        for place in self._listeners[hook]:
-            rule = self._rules[place]
+        for judge in self._hooks[hook]:
             try:
-                getattr(rule, hook)(fact)
+                judge(fact)
             except Broken as broken:
-                rule.exercised = True
+                judge.__self__.exercised = True
                 self._charge(broken.violation)
                 if self.violation:
                     return

@@ -32,7 +32,7 @@ def origin(namespace: str | None) -> int:
 
 def extend(digest: int, position: int, token: int) -> int:
     """The digest of a prefix of `position` tokens, once `token` follows it."""
-    term: int = _term(position, int(token))
+    term: int = _term(int(position), int(token))
     return (digest + term) & _MASK
 
 

@@ -12,6 +12,7 @@ from stepcheck_spec.records import Batch, Exclusion, Kind, Request, Row
 class Life:
     """One request from its submission on, whichever batches it is in."""
 
+    id: str
     request: Request
     history: History
     serial: int
@@ -33,10 +34,6 @@ class Life:
     finished_at: int | None = None
 
     @property
-    def id(self) -> str:
-        return self.request.id
-
-    @property
     def ended(self) -> bool:
         return self.aborted_at is not None or self.finished_at is not None
 
@@ -54,6 +51,8 @@ class Life:
 class Work:
     """A row that makes sense: it carries a submitted request's own tokens."""
 
+    index: int
+    """Its place in the batch."""
     row: Row
     life: Life
     own_end: int
@@ -79,10 +78,10 @@ class Pass:
 
     batch: Batch
     work: list[Work]
-    tokens: int
-    prefill: Work | None
+    tokens: int = 0
+    prefill: Work | None = None
     """Its first prefill row."""
-    decode: Work | None
+    decode: Work | None = None
     """Its first decode row."""
 
 
@@ -122,11 +121,5 @@ class Rank:
     holder_blocks: int = 0
     """Their full lengths, added up."""
     passes: list[Pass] = field(factory=list)
-
-    @property
-    def tokens(self) -> int:
-        return sum(ran.tokens for ran in self.passes)
-
-    @property
-    def rows(self) -> int:
-        return sum(len(ran.batch.rows) for ran in self.passes)
+    tokens: int = 0
+    rows: int = 0

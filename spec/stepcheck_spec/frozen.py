@@ -45,7 +45,7 @@ def optional_sequence(values: Iterable[Any] | None) -> tuple[Any, ...] | None:
 
 
 def pairs(values: Iterable[Iterable[int]]) -> tuple[Any, ...]:
-    return tuple(map(sequence, values))
+    return tuple(map(sequence, sequence(values)))
 
 
 def names(values: Iterable[str]) -> frozenset[str]:

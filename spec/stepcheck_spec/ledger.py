@@ -7,6 +7,8 @@ from stepcheck_spec.facts import Life, Pass, Rank, Report, Turn, Work
 from stepcheck_spec.history import History
 from stepcheck_spec.records import Batch, Config, Kind, Output, Request, Row, Sampled, Step
 
+_PREFILL, _DECODE = Kind.PREFILL, Kind.DECODE
+
 
 class Ledger:
     """Every request's life so far, and who may hold blocks."""
@@ -28,10 +30,20 @@ class Ledger:
     def blocks_for(self, tokens: int) -> int:
         return -(-tokens // self.config.block_size)
 
+    def wants_a_row(self, life: Life) -> bool:
+        """Whether an open request has more to compute, and can have no result in flight."""
+        history = life.history
+        return (
+            (life.last_row_at is None or self.step - life.last_row_at > self.config.overlap)
+            and life.tokens_left > 0
+            and life.request.stop_token not in history.tokens[history.settled :]
+        )
+
     def submit(self, request: Request, last: bool) -> Life:
         size = len(request.prompt) + request.max_tokens
         lookahead = (self.config.overlap + 1) * (self.config.draft_tokens + 1)
         life = Life(
+            request.id,
             request,
             History(request),
             serial=len(self.lives),
@@ -61,29 +73,32 @@ class Ledger:
 
     def examine(self, batch: Batch) -> Pass:
         """Read a batch against the past. The rules see it before `apply` changes that past."""
-        work = [
-            self._work(row, life)
-            for row in batch.rows
-            if (life := self.owner(row)) is not None and life.request.rank == batch.rank
-        ]
-        return Pass(
-            batch,
-            work,
-            tokens=sum([len(row.tokens) for row in batch.rows]),
-            prefill=next((each for each in work if each.phase is Kind.PREFILL), None),
-            decode=next((each for each in work if each.phase is Kind.DECODE), None),
-        )
+        ran = Pass(batch, [])
+        for index, row in enumerate(batch.rows):
+            ran.tokens += len(row.tokens)
+            life = self.owner(row)
+            if life is None or life.request.rank != batch.rank:
+                continue
+            work = self._work(index, row, life)
+            ran.work.append(work)
+            if work.phase is _PREFILL:
+                ran.prefill = ran.prefill or work
+            elif work.phase is _DECODE:
+                ran.decode = ran.decode or work
+        return ran
 
     def apply(self, ran: Pass, results: Sequence[Sampled]) -> None:
         if 0 <= ran.batch.rank < len(self.ranks):
-            self.ranks[ran.batch.rank].passes.append(ran)
+            rank = self.ranks[ran.batch.rank]
+            rank.passes.append(ran)
+            rank.tokens += ran.tokens
+            rank.rows += len(ran.batch.rows)
         if ran.prefill:
             self._quiet = False
-        answers = dict(zip(map(id, ran.batch.rows), results, strict=True))
         for work in ran.work:
             life = work.life
             known = len(life.history.tokens)
-            life.history.record(work.own_end, answers[id(work.row)].tokens)
+            life.history.record(work.own_end, results[work.index].tokens)
             life.fresh_from = known if len(life.history.tokens) > known else None
             life.furthest = max(life.furthest, work.own_end)
             life.last_row_at = self.step
@@ -104,9 +119,9 @@ class Ledger:
         self.step += 1
         self._quiet = True
         for rank in self.ranks:
-            rank.passes = []
+            rank.passes, rank.tokens, rank.rows = [], 0, 0
 
-    def _work(self, row: Row, life: Life) -> Work:
+    def _work(self, index: int, row: Row, life: Life) -> Work:
         end = row.start + len(row.tokens)
         own_end = end - row.num_drafts
         table, width = (
@@ -115,14 +130,15 @@ class Ledger:
         before = life.table
         extends = table is before or (table is not None and table[: len(before)] == before)
         phase = self._phase(life, row.start, own_end)
-        return Work(row, life, own_end, end, phase, table, width, len(before) if extends else 0)
+        kept = len(before) if extends else 0
+        return Work(index, row, life, own_end, end, phase, table, width, kept)
 
     def _phase(self, life: Life, start: int, end: int) -> Kind | None:
         if end - start > 1 or end < len(life.request.prompt):
-            return Kind.PREFILL
+            return _PREFILL
         if self.config.prefix_cache or life.fresh_from is None or start < life.fresh_from:
             return None
-        return Kind.DECODE
+        return _DECODE
 
     def _report(self, output: Output) -> Report:
         life = self.lives.get(output.request_id)

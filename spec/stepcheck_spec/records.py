@@ -5,7 +5,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from attrs import field, frozen
 from attrs.validators import ge, min_len
@@ -155,6 +155,8 @@ class Exclusion:
 
 
 def _exclusions(excluded: Mapping[str, Exclusion | str]) -> FrozenDict[str, Exclusion]:
+    if set(map(type, excluded.values())) <= {Exclusion}:
+        return FrozenDict(cast(Mapping[str, Exclusion], excluded))
     return FrozenDict(
         {id: Exclusion(why) if isinstance(why, str) else why for id, why in excluded.items()}
     )

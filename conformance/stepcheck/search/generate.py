@@ -27,6 +27,7 @@ _LOADS = (
 )
 """The large ones are rare by count, and still take about half of the time."""
 
+_CROWDED = (Load.WIDE, Load.LONG)
 _USUAL = (Feature.CHUNKED_PREFILL, Feature.PREFIX_CACHE)
 _DISRUPTIVE = (Feature.DATA_PARALLEL, Feature.OVERSIZE, Feature.CACHE_RESET, Feature.NAMESPACE)
 
@@ -71,20 +72,26 @@ def _config(
     blocks = -(-longest // size)
     if _is_ample(dice, shape.pool or roomy, 0.6 if load is Load.WIDE else 0.2):
         blocks = (blocks + 2) * dice.between(crowd, 2 * crowd + 2)
-    elif load is Load.WIDE or dice.chance(0.4):
+    elif load in _CROWDED:
+        blocks += dice.between(blocks * crowd // 4, blocks * crowd // 2)
+    elif dice.chance(0.4):
         blocks += dice.between(1, blocks * crowd // 2)
 
     model_len = dice.pick((longest, longest, blocks * size, blocks * size + dice.between(1, 4)))
-    model_len = min(model_len, 8 * longest)
-    seats = dice.between(1, crowd)
+    model_len = min(
+        model_len, longest + 2 * size if load in _CROWDED or load is Load.DEEP else 2 * longest
+    )
+    seats = dice.between(crowd // 2 if load in _CROWDED else 1, crowd)
     if _is_ample(dice, shape.seats or roomy, 0.5):
         seats = crowd + dice.between(0, crowd)
 
     if _is_ample(dice, shape.budget or roomy, 0.3):
         budget = max(model_len, longest * dice.between(1, crowd))
     elif chunked:
-        least = 1 + longest // 32
-        budget = dice.pick((dice.between(least, longest), dice.smallish(least, longest + seats)))
+        least = seats if load in _CROWDED else 1 + longest // 24
+        budget = dice.pick(
+            (dice.between(least, longest + least), dice.smallish(least, longest + seats))
+        )
     else:
         budget = dice.between(max(2, longest // 2), longest + 2)
     return Config(
@@ -121,6 +128,8 @@ def _longest_request(dice: Dice, load: Load, size: int, patience: int) -> int:
             longest = dice.between(patience + 8, 4 * patience + 16)
         case Load.DEEP:
             longest = dice.pick((300, 300, 600, 1100))
+        case Load.WIDE | Load.LONG:
+            longest = max(size + 1, dice.between(4, 14))
         case _:
             longest = size * dice.between(max(2, 6 // size), max(4, 28 // size))
     return max(2, longest - dice.pick((0, 0, 0, dice.below(size))))

@@ -2,11 +2,12 @@
 
 from functools import cache
 
+from attrs import evolve
 from hypothesis import strategies as st
 
 from stepcheck.search.dice import Dice
 from stepcheck.search.generate import generate
-from stepcheck.search.shapes import Shape
+from stepcheck.search.shapes import Load, Shape
 from stepcheck.subject import Subject
 from stepcheck_spec.scenario import Scenario
 
@@ -29,5 +30,6 @@ class _DrawnDice(Dice):
 
 @st.composite
 def scenarios(draw: st.DrawFn, subject: Subject, shape: Shape) -> Scenario:
-    """Scenarios of one shape that an engine can take."""
-    return generate(subject, _DrawnDice(draw), shape)
+    """Scenarios of one shape that an engine can take. They are small, unless the shape says so."""
+    load = shape.load or draw(st.sampled_from((Load.TINY, Load.SMALL)))
+    return generate(subject, _DrawnDice(draw), evolve(shape, load=load))

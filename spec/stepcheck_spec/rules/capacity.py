@@ -20,7 +20,9 @@ class CacheCapacity(Rule):
             "and `write_slots`, if given, has one slot per token. "
             "An engine that hides its addresses does so in every row."
         ),
-        "pool": "Over the run, a rank's rows name at most `num_blocks * block_size` distinct slots.",
+        "pool": (
+            "Over the run, a rank's rows name at most `num_blocks * block_size` distinct slots."
+        ),
         "hidden": (
             "With hidden addresses and no prefix cache, the positions that one batch's rows read "
             "number at most `num_blocks * block_size`."
@@ -74,7 +76,8 @@ class CacheCapacity(Rule):
                 f"reaches position {work.end - 1}, with addresses for {count(covered, 'position')}"
             )
         elif row.write_slots is not None and len(row.write_slots) != len(row.tokens):
-            problem = f"has {count(len(row.tokens), 'token')} and {count(len(row.write_slots), 'write slot')}"
+            slots = count(len(row.write_slots), "write slot")
+            problem = f"has {count(len(row.tokens), 'token')} and {slots}"
         else:
             return
         self.fail("address", f"the row of request {row.request_id} {problem}.", row.request_id)

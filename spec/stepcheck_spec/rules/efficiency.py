@@ -7,6 +7,7 @@ from attrs import define, field
 
 from stepcheck_spec.events import CacheReset
 from stepcheck_spec.facts import Life, Pass, Rank, Turn
+from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Finish, Kind
 from stepcheck_spec.rules.base import Rule, count
@@ -67,7 +68,7 @@ class DecodeFirst(Rule):
                 continue
             self.exercised |= any(ran.decode for ran in rank.passes)
             if self._room_for_a_decode(rank):
-                for life in _left_out(self, rank):
+                for life in _left_out(self.run, rank):
                     self._displaced.setdefault(life.id, (prefill.life.id, self.run.step))
 
     def _room_for_a_decode(self, rank: Rank) -> bool:
@@ -100,13 +101,14 @@ class WorkConserving(Rule):
                 or rank.holder_blocks > config.num_blocks
             ):
                 continue
-            if not all(life.fits for life in rank.open.values()):
+            if not rank.open or not all(life.fits for life in rank.open.values()):
                 continue
             self.exercised |= len(rank.open) > 1
-            left_out = _left_out(self, rank)
+            left_out = _left_out(self.run, rank)
             if not left_out:
                 continue
-            longest = max(len(life.history.tokens) for life in left_out)
+            rowless = (life for life in rank.open.values() if life.last_row_at != self.run.step)
+            longest = max(len(life.history.tokens) for life in rowless)
             room = config.max_batch_tokens - rank.tokens
             if (1 if config.chunked_prefill else longest) + config.draft_tokens <= room:
                 name = left_out[0].id
@@ -118,16 +120,11 @@ class WorkConserving(Rule):
                 )
 
 
-def _left_out(rule: Rule, rank: Rank) -> list[Life]:
-    """The open requests that need a row, did not get one, and have no result in flight."""
-    settled = rule.run.step - rule.run.config.overlap
+def _left_out(run: Ledger, rank: Rank) -> list[Life]:
+    """The requests that wanted a row in this step, and that its planner had heard of."""
+    heard = run.step - run.config.overlap
     return [
-        life
-        for life in rank.open.values()
-        if life.submitted_at <= settled
-        and (life.last_row_at is None or life.last_row_at < settled)
-        and life.tokens_left > 0
-        and life.request.stop_token not in life.history.tokens[life.history.settled :]
+        life for life in rank.open.values() if life.submitted_at <= heard and run.wants_a_row(life)
     ]
 
 

@@ -9,6 +9,7 @@ from stepcheck_spec.records import Kind, Reason
 from stepcheck_spec.rules.base import Rule, count
 
 _CHECKED = frozenset(Reason)
+_NOT_QUEUED = _CHECKED - {Reason.QUEUED}
 
 
 @define(eq=False)
@@ -17,7 +18,9 @@ class ExclusionReason(Rule):
 
     id = "exclusion-reason"
     clauses: ClassVar = {
-        "token-budget": "The rank's tokens in that step, plus the request's next row, exceed the budget.",
+        "token-budget": (
+            "The rank's tokens in that step, plus the request's next row, exceed the budget."
+        ),
         "request-limit": "The rank's rows, or its requests that may hold blocks, reach the limit.",
         "cache-capacity": (
             "The request and the others that may hold blocks, at full length, exceed the pool."
@@ -39,9 +42,16 @@ class ExclusionReason(Rule):
                 self._check_budget(work.life, work.row.start, *claim)
 
     def on_step(self, turn: Turn) -> None:
+        if not turn.excluded:
+            return
         reasons = {why.reason for why in turn.excluded.values()}
+        checked = _CHECKED
+        if len(reasons) > 1 and turn.excluded.keys() <= self.run.lives.keys():
+            # All of a long queue is judged at once.
+            self.exercised |= Reason.QUEUED in reasons
+            checked = _NOT_QUEUED
         for request_id, why in turn.excluded.items():
-            if why.reason not in _CHECKED:
+            if why.reason not in checked:
                 continue
             self.exercised = True
             life = self.run.lives.get(request_id)

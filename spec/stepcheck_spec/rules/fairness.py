@@ -87,8 +87,8 @@ class BoundedWait(Rule):
     id = "bounded-wait"
     clauses: ClassVar = {
         "overtaken": (
-            "A request that fits never goes without a row while more than `patience` requests "
-            "start that were submitted after it and are no more urgent."
+            "A request that fits, and has no result in flight, never goes without a row while "
+            "more than `patience` requests start that came after it and are no more urgent."
         ),
     }
     exercised_when = (
@@ -110,7 +110,7 @@ class BoundedWait(Rule):
         left_out = [
             life
             for life in rank.open.values()
-            if life not in present and life.fits and life.tokens_left > 0
+            if life.fits and life not in present and self.run.wants_a_row(life)
         ]
         self._contested_starts[rank.index] += len(started) if left_out else 0
         self.exercised |= self._contested_starts[rank.index] > self.run.patience

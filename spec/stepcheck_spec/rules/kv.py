@@ -38,6 +38,8 @@ class KvIntegrity(Rule):
             self._since = f" since the cache reset before step {self.run.step}"
 
     def on_batch(self, ran: Pass) -> None:
+        if not ran.work and not ran.batch.copies:
+            return
         memory = self._memories.get(ran.batch.rank)
         if memory is None:
             memory = self._memories[ran.batch.rank] = Memory(self.run.config.block_size)

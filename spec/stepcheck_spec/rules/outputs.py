@@ -57,7 +57,8 @@ class Outputs(Rule):
     def _check_overrun(self, life: Life, report: Report) -> None:
         request, total = life.request, report.offset + len(report.tokens)
         if total > request.max_tokens:
-            message = f"request {life.id} reported {total} tokens, and max_tokens is {request.max_tokens}."
+            most = request.max_tokens
+            message = f"request {life.id} reported {total} tokens, and max_tokens is {most}."
             self.fail("overrun", message, life.id)
         if request.stop_token in report.tokens[:-1] or _stopped(life, report.offset):
             message = (

@@ -27,16 +27,20 @@ class DpLockstep(Rule):
     }
     exercised_when = "one rank had rows in a step and another had none"
 
-    _entered: defaultdict[int, list[str]] = field(factory=lambda: defaultdict(list))
+    _entered: defaultdict[int, list[str | None]] = field(factory=lambda: defaultdict(list))
+    """For each rank, the collectives of this step. A forward pass has no name."""
 
     def on_batch(self, ran: Pass) -> None:
-        self._entered[ran.batch.rank].append("a forward pass")
+        self._entered[ran.batch.rank].append(None)
 
     def on_collective(self, entered: Entered) -> None:
-        self._entered[entered.rank].append(f"collective '{entered.name}'")
+        self._entered[entered.rank].append(entered.name)
 
     def on_step(self, turn: Turn) -> None:
         ranks = self.run.ranks
+        if len(ranks) == 1:
+            self._entered.clear()
+            return
         sequences = [self._entered.pop(rank.index, []) for rank in ranks]
         for rank, sequence in enumerate(sequences):
             if sequence != sequences[0]:
@@ -47,12 +51,13 @@ class DpLockstep(Rule):
                     *ranks[0].open,
                     *ranks[rank].open,
                 )
-        if len(ranks) > 1 and not self.exercised:
+        if not self.exercised:
             self.exercised = len({rank.rows > 0 for rank in ranks}) > 1
 
 
-def _spell(sequence: list[str]) -> str:
-    return ", then ".join(sequence) or "nothing"
+def _spell(sequence: list[str | None]) -> str:
+    parts = ("a forward pass" if name is None else f"collective '{name}'" for name in sequence)
+    return ", then ".join(parts) or "nothing"
 
 
 @define(eq=False)
@@ -81,8 +86,10 @@ class DpStepType(Rule):
     _rounds: defaultdict[int, list[Pass]] = field(factory=lambda: defaultdict(list))
 
     def on_batch(self, ran: Pass) -> None:
-        peers = self._join_round(ran) if self.run.config.ranks > 1 else []
         self._check_kind(ran)
+        if self.run.config.ranks == 1:
+            return
+        peers = self._join_round(ran)
         stated = [peer for peer in peers if peer.batch.kind is not None]
         if stated and stated[0].batch.kind != stated[-1].batch.kind:
             one, other = stated[0].batch, stated[-1].batch
@@ -113,7 +120,7 @@ class DpStepType(Rule):
             return
         if not isinstance(kind, Kind):
             self.fail("truthful", f"a batch states the kind {kind!r}, which does not exist.")
-        if stray := {Kind.DECODE: ran.prefill, Kind.PREFILL: ran.decode}.get(kind):
+        if stray := (ran.prefill if kind == "decode" else kind == "prefill" and ran.decode):
             name = stray.life.id
             self.fail(
                 "truthful", f"a {kind} batch has a {stray.phase} row of request {name}.", name

@@ -1,0 +1,32 @@
+"""Rewrite the rule catalogue at the end of spec/SPEC.md from the rules' own text."""
+
+import textwrap
+from pathlib import Path
+
+from stepcheck_spec.rules import CORE, POLICY
+from stepcheck_spec.rules.base import Rule
+
+SPEC = Path(__file__).resolve().parent.parent / "spec" / "SPEC.md"
+MARK = "<!-- scripts/catalogue.py writes the rest of this file from the rules. -->\n"
+
+
+def entry(rule: type[Rule]) -> str:
+    def wrap(text: str, indent: str = "") -> str:
+        return textwrap.fill(text, 100, subsequent_indent=indent, break_on_hyphens=False)
+
+    clauses = [wrap(f"- **{name}.** {text}", "  ") for name, text in rule.clauses.items()]
+    needs = f" It needs the feature `{rule.needs}`." if rule.needs else ""
+    exercised = wrap(f"Exercised when {rule.exercised_when}.{needs}")
+    return "\n\n".join(
+        [f"### `{rule.id}`", wrap(rule.__doc__ or ""), "\n".join(clauses), exercised]
+    )
+
+
+def current_spec() -> str:
+    prose, _, _ = SPEC.read_text().partition(MARK)
+    sections = ["## Core rules", *map(entry, CORE), "## Policy rules", *map(entry, POLICY)]
+    return f"{prose}{MARK}\n" + "\n\n".join(sections) + "\n"
+
+
+if __name__ == "__main__":
+    SPEC.write_text(current_spec())
