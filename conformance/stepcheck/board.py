@@ -27,6 +27,12 @@ class Board:
                 write_atomically(result, pickle.dumps(job()))
         return cast(T, pickle.loads(result.read_bytes()))
 
+    def post(self, name: str, status: T) -> dict[str, T]:
+        """Put up one worker's status, and read everyone's."""
+        write_atomically(self._folder / f"{name}.status", pickle.dumps(status))
+        posts = self._folder.glob("*.status")
+        return {path.stem: pickle.loads(path.read_bytes()) for path in posts}
+
     def share(self, jobs: Mapping[str, Callable[[], T]]) -> list[T]:
         """Do the jobs that nobody else is doing, then wait for the rest."""
         for name, job in jobs.items():

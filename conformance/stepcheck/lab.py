@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 
 from attrs import define, evolve
 
@@ -41,20 +40,25 @@ class Allowance:
         self.scenarios -= 1
 
 
+class Listener:
+    """Hears of a search as it goes."""
+
+    def played(self) -> None:
+        """One more scenario has been counted."""
+
+    def found(self, finding: Finding) -> None:
+        """A new failure is the smallest of its cause so far."""
+
+
 class Lab:
     """One engine in its sandbox, and the tally of the search at hand."""
 
-    def __init__(
-        self,
-        subject: Subject,
-        sandbox: Sandbox,
-        on_finding: Callable[[Finding], None] | None = None,
-    ) -> None:
+    def __init__(self, subject: Subject, sandbox: Sandbox, *listeners: Listener) -> None:
         self.subject = subject
         self.tally = Tally()
         self.allowance = Allowance()
         self._sandbox = sandbox
-        self._on_finding = on_finding
+        self._listeners = listeners
         self._hangs: set[Cause | None] = set()
         """How the hangs were charged that have been waited out in full."""
 
@@ -77,8 +81,11 @@ class Lab:
         self.tally.count(scenario, self.subject.largest_request(scenario.config), outcome)
         if outcome.violation and not self.known(scenario, outcome.violation):
             finding = Finding(scenario, outcome.violation)
-            if self.tally.keep(finding) and self._on_finding:
-                self._on_finding(finding)
+            if self.tally.keep(finding):
+                for listener in self._listeners:
+                    listener.found(finding)
+        for listener in self._listeners:
+            listener.played()
 
     def assert_holds(self, rule: str, scenario: Scenario) -> None:
         """A search raises for its own rule only. Other failures are kept for the verdicts."""

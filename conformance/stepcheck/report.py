@@ -100,6 +100,7 @@ class Report:
                 "known": [{"rule": known.rule, "reason": known.reason} for known in profile.known],
             },
             "config_ranges": tally.ranges,
+            "exhausted": tally.exhausted and tally.exhausted._asdict(),
         }
 
     def _result_json(self, rule: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import string
 import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, product
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -26,6 +26,7 @@ from stepcheck_spec.events import (
     Stepped,
     Submitted,
 )
+from stepcheck_spec.frozen import FrozenDict
 from stepcheck_spec.records import Batch, Request, Sampled, Step
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
@@ -44,6 +45,8 @@ class Outcome:
     """The waived rules that were broken."""
     steps: int
     hung: bool = False
+    situations: Mapping[int, tuple[int, str]] = FrozenDict()
+    """What the search steers by, if the run was watched for it."""
 
 
 class Observer:

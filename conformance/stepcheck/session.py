@@ -3,15 +3,18 @@
 import os
 import pickle
 import socket
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from stepcheck import report, summary
 from stepcheck.board import Board
-from stepcheck.campaign import Seat, run_campaign
+from stepcheck.campaign import run_campaign
 from stepcheck.errors import InputError, printable
+from stepcheck.progress import Progress
 from stepcheck.report import Evidence, Report
+from stepcheck.searches import Seat
 from stepcheck.settings import Settings
 from stepcheck.subject import Subject
 from stepcheck_spec.errors import AdapterError
@@ -43,10 +46,13 @@ class Session:
             folder = temporary.parent / f"stepcheck-{self._worker['testrunuid']}"
             seat = Seat(self._worker["workerid"], self._worker["workercount"])
         board = Board(folder)
+        capture = self._config.pluginmanager.get_plugin("capturemanager")
+        uncaptured = capture.global_and_fixture_disabled if capture else nullcontext
+        progress = Progress(self._settings, board, seat.name, uncaptured)
         try:
             subject = self._subject()
             board.once("prepare", self._prepare_folder)
-            evidence = run_campaign(subject, self._settings, board, seat)
+            evidence = run_campaign(subject, self._settings, board, seat, progress)
         except (InputError, AdapterError) as error:
             self._fault = printable(f"stepcheck set-up error: {error}")
         else:
@@ -54,6 +60,8 @@ class Session:
             verdicts = Report(evidence, self._settings)
             board.once("report", verdicts.write)
             return verdicts
+        finally:
+            progress.clear()
         if board.once("fault", os.getpid) == os.getpid():
             pytest.fail(self._fault, pytrace=False)
         pytest.skip(_NO_VERDICT)

@@ -38,6 +38,9 @@ def render(report: Report, width: int, colour: bool) -> str:
         console.print(table)
         console.print(f"\nFeatures: {', '.join(sorted(profile.features)) or 'none'}.")
         console.print(f"Searched, after fit: {', '.join(ranges)}.")
+        if scope := tally.exhausted:
+            outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
+            console.print(f"Played every scenario within these bounds ({outcome}): {scope.bounds}.")
         console.print(
             f"{tally.scenarios:,} scenarios, {tally.steps:,} steps, seed {report.settings.seed}. "
             f"Report: {printable(str(report.settings.folder / 'report.json'))}",

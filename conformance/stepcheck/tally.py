@@ -26,6 +26,14 @@ class Cause(NamedTuple):
         return cls(violation.rule, violation.clause, violation.place)
 
 
+class Exhausted(NamedTuple):
+    """A scope of which every scenario was played."""
+
+    bounds: str
+    scenarios: int
+    conforming: int
+
+
 @frozen
 class Finding:
     """A scenario that breaks a rule."""
@@ -51,6 +59,7 @@ class Tally:
     """The smallest new failure of each cause."""
     ranges: dict[str, tuple[Any, Any]] = field(factory=dict)
     """The least and the most of each config field after `fit`, and of the largest request."""
+    exhausted: Exhausted | None = None
 
     def count(self, scenario: Scenario, largest_request: int, outcome: Outcome) -> None:
         self.scenarios += 1
@@ -75,6 +84,7 @@ class Tally:
         self.steps += other.steps
         self.exercised += other.exercised
         self.broken += other.broken
+        self.exhausted = self.exhausted or other.exhausted
         for finding in other.findings.values():
             self.keep(finding)
         for name, ends in other.ranges.items():

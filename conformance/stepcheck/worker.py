@@ -18,7 +18,10 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+from attrs import evolve
+
 from stepcheck.runner import Observer, play
+from stepcheck.search.situations import Situations
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError
@@ -152,9 +155,11 @@ def _live(engine: type[Engine], pipe: Connection, pulse: Pulse, log: int, show: 
         while True:
             scenario, stream = pipe.recv()
             os.ftruncate(log, 0)
-            observers = (pulse, _Streamer(pipe)) if stream else (pulse,)
+            situations = Situations(scenario.config)
+            streamers = [_Streamer(pipe)] if stream else []
             try:
-                pipe.send(play(engine, scenario, *observers))
+                outcome = play(engine, scenario, pulse, situations, *streamers)
+                pipe.send(evolve(outcome, situations=situations.reached))
             except AdapterError as fault:
                 pipe.send(AdapterError(str(fault)))
     except EOFError:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from string import ascii_lowercase
 
+from attrs import evolve
+
 from stepcheck import shadow
 from stepcheck.prompts import private_prompt
 from stepcheck.search.dice import Dice
@@ -20,6 +22,11 @@ def request_ids(count: int) -> list[str]:
     if count <= 20:
         return list(ascii_lowercase[:count])
     return [f"r{index:0{len(str(count - 1))}}" for index in range(count)]
+
+
+def renamed(requests: Sequence[ScriptedRequest]) -> list[ScriptedRequest]:
+    pairs = zip(requests, request_ids(len(requests)), strict=True)
+    return [each if each.id == name else evolve(each, id=name) for each, name in pairs]
 
 
 class Author:
@@ -63,7 +70,7 @@ class Author:
         largest = self._largest + (self._excess() if oversize else 0)
         length = min(lengths[0] if lengths else self._length(largest - 1), largest - 1)
         kin = dice.pick(others) if others and dice.chance(self._kinship) else None
-        prompt = self._resembling(kin, length) if kin else self._fresh(len(others), length)
+        prompt = self.resembling(kin, length) if kin else self._fresh(len(others), length)
         prompt = prompt[: length if lengths else largest - 1]
         room = largest - len(prompt)
         max_tokens = min(room, lengths[1] if lengths else self._max_tokens(len(prompt), room))
@@ -159,7 +166,7 @@ class Author:
         motif = tuple(dice.pick(shadow.VOCABULARY) for _ in range(dice.between(1, 3)))
         return (motif * length)[:length]
 
-    def _resembling(self, kin: ScriptedRequest, length: int) -> tuple[int, ...]:
+    def resembling(self, kin: ScriptedRequest, length: int) -> tuple[int, ...]:
         dice = self._dice
         stranger = private_prompt(dice.between(500, 507), length)
         match dice.below(6):

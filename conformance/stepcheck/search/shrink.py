@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from stepcheck.prompts import private_prompts
-from stepcheck.search.requests import request_ids
+from stepcheck.search.requests import renamed
 from stepcheck.subject import CONFIG_SWITCHES, REQUEST_SWITCHES, Subject
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
@@ -224,9 +224,7 @@ def _nudges(scenario: Scenario) -> list[Callable[[Scenario], Scenario]]:
 
 def _in_order_of_arrival(scenario: Scenario) -> Iterator[Scenario]:
     requests = sorted(scenario.requests, key=lambda request: request.arrives)
-    names = request_ids(len(requests))
-    renamed = [evolve(each, id=name) for each, name in zip(requests, names, strict=True)]
-    yield evolve(scenario, requests=renamed, note="")
+    yield evolve(scenario, requests=renamed(requests), note="")
 
 
 def _with_private_prompts(scenario: Scenario) -> Iterator[Scenario]:

@@ -1,0 +1,74 @@
+"""Runs a search with the corpus off, up to its first failure."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from attrs import define
+
+import stepcheck.suite  # noqa: F401 (registers the Hypothesis searches)
+from stepcheck.lab import Allowance, Lab, Listener, Spent
+from stepcheck.sandbox import Sandbox
+from stepcheck.searches import Searches
+from stepcheck.settings import Settings
+from stepcheck.subject import Subject
+from stepcheck.tally import Finding
+from stepcheck_spec.engine import Engine
+from stepcheck_spec.scenario import Scenario
+
+
+class _Found(BaseException):
+    pass
+
+
+@define
+class Hunt(Listener):
+    wanted: Callable[[Finding], bool]
+    finding: Finding | None = None
+    scenarios: int = 0
+    cpu_seconds: float = 0
+    """Of the search and of the engine's process together."""
+
+    def played(self) -> None:
+        self.scenarios += 1
+        if self.finding:
+            raise _Found
+
+    def found(self, finding: Finding) -> None:
+        if self.wanted(finding):
+            self.finding = finding
+
+
+def hunt(
+    engine: type[Engine],
+    *,
+    seed: int = 0,
+    scenarios: int | None = None,
+    seconds: float | None = None,
+    wanted: Callable[[Finding], bool] = lambda finding: True,
+    draw: Callable[[Subject], Scenario] | None = None,
+) -> Hunt:
+    """Run the suite's own searches or, given `draw`, play whatever that draws."""
+    result, subject = Hunt(wanted), Subject(engine.__name__, engine)
+    settings = Settings(seed=seed, scenarios=scenarios or 3200, seconds=seconds, corpus=False)
+    before = cpu_time()
+    with Sandbox(engine) as sandbox, suppress(_Found, Spent):
+        lab = Lab(subject, sandbox, result)
+        if draw:
+            lab.allowance = (
+                Allowance(deadline=time.time() + seconds)
+                if seconds
+                else Allowance(settings.scenarios)
+            )
+            while True:
+                lab.play(draw(subject))
+        for _, job in Searches(lab, settings, time.time()).jobs():
+            job()
+    result.cpu_seconds = cpu_time() - before
+    return result
+
+
+def cpu_time() -> float:
+    """Of this process and of its ended children."""
+    return sum(os.times()[2:4]) + time.process_time()

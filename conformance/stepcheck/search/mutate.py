@@ -1,0 +1,192 @@
+"""Small changes to a scenario, aimed at the moment in which its run was fragile."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from attrs import evolve
+
+from stepcheck import shadow
+from stepcheck.prompts import private_prompt
+from stepcheck.search.dice import Dice
+from stepcheck.search.requests import NAMESPACES, Author, renamed
+from stepcheck.search.situations import Moment
+from stepcheck.subject import CONFIG_SWITCHES, Subject
+from stepcheck_spec.profile import Feature
+from stepcheck_spec.scenario import Scenario, ScriptedRequest
+
+_LIMITS = ("num_blocks", "num_blocks", "max_batch_tokens", "max_batch_requests", "max_model_len")
+_CROWD = 6
+
+
+def mutate(subject: Subject, dice: Dice, scenario: Scenario, moment: Moment) -> Scenario:
+    mutant = _Mutant(subject, dice, scenario, moment)
+    if len(scenario.requests) > _CROWD and dice.chance(0.8):
+        mutant.crop()
+    moves = [move for move, needs in _MOVES if needs is None or subject.has(needs)]
+    for _ in range(dice.pick((1, 1, 2, 2, 3, 4))):
+        dice.pick(moves)(mutant)
+    return mutant.scenario()
+
+
+class _Mutant:
+    """A scenario being edited. The request of the fragile moment is `requests[focus]`."""
+
+    def __init__(self, subject: Subject, dice: Dice, scenario: Scenario, moment: Moment) -> None:
+        self.subject = subject
+        self.dice = dice
+        self.config = scenario.config
+        self.requests = list(scenario.requests)
+        self.resets = set(scenario.cache_resets)
+        self.oversize = Feature.OVERSIZE in subject.features_of(scenario)
+        self.step, name = moment
+        self.focus = next((at for at, each in enumerate(self.requests) if each.id == name), 0)
+
+    def scenario(self) -> Scenario:
+        requests = renamed(self.requests)
+        if not self.config.priority:
+            requests = [evolve(each, priority=0) if each.priority else each for each in requests]
+        scenario = Scenario(self.config, requests, sorted(self.resets))
+        return self.subject.adapt(scenario, self.oversize)
+
+    def crop(self) -> None:
+        """Keep the focus, and a few of the requests that arrived just before the moment."""
+        focus = self.requests[self.focus]
+        near = [each for each in self.requests if each is not focus and each.arrives <= self.step]
+        near = [each for each in near if each.rank == focus.rank] or near
+        kept = {focus.id, *(each.id for each in near[-self.dice.between(1, _CROWD) :])}
+        requests = [each for each in self.requests if each.id in kept]
+        self.focus = requests.index(focus)
+        start = min(each.arrives for each in requests)
+        self.requests = [_arriving(each, each.arrives - start) for each in requests]
+        self.resets = {step - start for step in self.resets if start <= step <= self.step}
+        self.step -= start
+
+    def abort(self) -> None:
+        at = self._someone()
+        self._edit(at, aborts=max(self.requests[at].arrives, self._about_now()))
+
+    def reset(self) -> None:
+        self.resets = {self._about_now() + self.dice.pick((0, 0, self.dice.below(8)))}
+
+    def stop(self) -> None:
+        at = self._someone()
+        request = self.requests[at]
+        count = self.dice.between(1, min(request.max_tokens, 16))
+        self._edit(at, stop_token=shadow.continuation(request.namespace, request.prompt, count)[-1])
+
+    def newcomer(self) -> None:
+        """A request arrives at the moment, or soon after, to find what it left behind."""
+        dice, focus = self.dice, self.requests[self.focus]
+        features = {Feature.PRIORITY} & self.subject.profile.features
+        author = Author(self.subject, dice, self.config, features)
+        arrives = self._about_now() + dice.pick((0, 0, dice.below(10), -dice.below(4)))
+        if self.subject.largest_request(self.config) < 2:
+            return
+        request = author.request("", max(0, arrives), self.requests)
+        if dice.chance(0.7):
+            request = evolve(request, rank=focus.rank, namespace=focus.namespace)
+        if self.config.prefix_cache and dice.chance(0.6):
+            request = evolve(request, prompt=author.resembling(focus, len(request.prompt)))
+        self.requests.append(request)
+
+    def drop(self) -> None:
+        at = self.dice.below(len(self.requests))
+        if at != self.focus:
+            del self.requests[at]
+            self.focus -= at < self.focus
+
+    def resize(self) -> None:
+        at = self._someone()
+        request, change = self.requests[at], self._nudge()
+        if self.dice.chance(0.5):
+            self._edit(at, max_tokens=max(1, request.max_tokens + change))
+        else:
+            longer = request.prompt + private_prompt(600 + at, max(0, change))
+            self._edit(at, prompt=longer[: max(1, len(request.prompt) + change)])
+
+    def fill(self) -> None:
+        """Let a request run on to the largest size that fits."""
+        at = self._someone()
+        room = self.subject.largest_request(self.config) - len(self.requests[at].prompt)
+        self._edit(at, max_tokens=max(1, min(room, 64)), aborts=None, stop_token=None)
+
+    def retime(self) -> None:
+        at = self.dice.below(len(self.requests))
+        request = self.requests[at]
+        self.requests[at] = _arriving(request, max(0, request.arrives + self._nudge()))
+
+    def reprioritise(self) -> None:
+        self._configure(priority=True)
+        self._edit(self._someone(), priority=self.dice.between(0, 2))
+
+    def move_namespace(self) -> None:
+        self._edit(self._someone(), namespace=self.dice.pick(NAMESPACES))
+
+    def move_rank(self) -> None:
+        if self.config.ranks == 1 or self.dice.chance(0.3):
+            self._configure(ranks=self.dice.between(1, 4))
+        self._edit(self._someone(), rank=self.dice.below(self.config.ranks))
+
+    def move_limit(self) -> None:
+        name = self.dice.pick((*_LIMITS, "block_size"))
+        self._configure(**{name: max(1, getattr(self.config, name) + self._nudge())})
+
+    def tighten(self) -> None:
+        """Make the longest request, or one that is just longer, the most that fits."""
+        longest = max(len(each.prompt) + each.max_tokens for each in self.requests)
+        longest = max(2, self.dice.near(longest))
+        blocks = -(-longest // self.config.block_size) + self.dice.pick((0, 0, 1, 2))
+        self._configure(
+            max_model_len=longest, num_blocks=self.dice.pick((blocks, self.config.num_blocks))
+        )
+
+    def switch(self) -> None:
+        feature = self.dice.pick(list(CONFIG_SWITCHES))
+        name, off = CONFIG_SWITCHES[feature]
+        if feature is not Feature.DATA_PARALLEL:
+            value = getattr(self.config, name)
+            self._configure(**{name: not value if off is False else self.dice.between(0, 3)})
+
+    def choose_option(self) -> None:
+        if options := self.subject.profile.options:
+            name = self.dice.pick(list(options))
+            self._configure(options={**self.config.options, name: self.dice.pick(options[name])})
+
+    def _configure(self, **changes: Any) -> None:
+        self.config = self.subject.fit(evolve(self.config, **changes))
+
+    def _edit(self, at: int, **changes: Any) -> None:
+        self.requests[at] = evolve(self.requests[at], **changes)
+
+    def _someone(self) -> int:
+        return self.focus if self.dice.chance(0.5) else self.dice.below(len(self.requests))
+
+    def _about_now(self) -> int:
+        return max(0, self.step + self.dice.pick((0, 1, 1, 2, -1)))
+
+    def _nudge(self) -> int:
+        return self.dice.pick((1, -1)) * self.dice.pick((1, 1, 2, self.config.block_size))
+
+
+def _arriving(request: ScriptedRequest, step: int) -> ScriptedRequest:
+    aborts = None if request.aborts is None else request.aborts + step - request.arrives
+    return evolve(request, arrives=step, aborts=aborts)
+
+
+_MOVES: Sequence[tuple[Callable[[_Mutant], None], Feature | None]] = (
+    *[(_Mutant.newcomer, None)] * 4,
+    *[(_Mutant.resize, None)] * 3,
+    *[(_Mutant.move_limit, None)] * 3,
+    *[(_Mutant.switch, None)] * 2,
+    *[(_Mutant.abort, Feature.ABORT)] * 2,
+    (_Mutant.drop, None),
+    (_Mutant.fill, None),
+    (_Mutant.retime, None),
+    (_Mutant.tighten, None),
+    (_Mutant.choose_option, None),
+    (_Mutant.reset, Feature.CACHE_RESET),
+    (_Mutant.stop, Feature.STOP_TOKEN),
+    (_Mutant.reprioritise, Feature.PRIORITY),
+    (_Mutant.move_namespace, Feature.NAMESPACE),
+    (_Mutant.move_rank, Feature.DATA_PARALLEL),
+)

@@ -1,0 +1,200 @@
+"""Names the scheduler situations that a run reaches, from its events alone.
+
+This is the search's coverage signal. Unlike line coverage it works for any engine, and it tells
+apart what bugs tell apart: not "preempted", but "preempted in flight, then resumed on a hit".
+"""
+
+from enum import IntEnum, auto
+from typing import TypeAlias
+
+from attrs import define
+
+from stepcheck.runner import Observer
+from stepcheck_spec.checker import Checker
+from stepcheck_spec.events import Aborted, CacheReset, Event, Ran, Stepped, Submitted
+from stepcheck_spec.facts import Life
+from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.records import Batch, Config, Row, Sampled, Step
+
+
+class Twist(IntEnum):
+    """A turn in the life of a request. Going on as before is none."""
+
+    ARRIVED = auto()
+    WAITED = auto()
+    STARTED = auto()
+    STARTED_ON_A_HIT = auto()
+    STARTED_ON_A_FULL_HIT = auto()
+    PARTIAL_CHUNK = auto()
+    DROPPED_MID_PREFILL = auto()
+    DROPPED_DECODING = auto()
+    DROPPED_IN_FLIGHT = auto()
+    RETURNED = auto()
+    RESUMED = auto()
+    RESUMED_ON_A_HIT = auto()
+    RESUMED_FURTHER_ON = auto()
+    RAN_AHEAD = auto()
+    DRAFTS_ACCEPTED = auto()
+    DRAFTS_REJECTED_OVER_AN_EDGE = auto()
+    DRAFTS_TRIMMED = auto()
+    DRAFTS_AFTER_A_PREFILL = auto()
+    REACHED_MODEL_LENGTH = auto()
+    RAN_AFTER_ITS_END = auto()
+    ABORTED = auto()
+    ABORTED_IN_FLIGHT = auto()
+    STOPPED = auto()
+    STOPPED_WITHIN_DRAFTS = auto()
+    REACHED_MAX_TOKENS = auto()
+    REFUSED = auto()
+    OUTLIVED_A_RESET = auto()
+    OUTLIVED_A_REFUSED_RESET = auto()
+
+
+Moment: TypeAlias = tuple[int, str]
+"""Where a run was fragile: a step, and the id of a request."""
+
+
+@define
+class _Track:
+    end: int = 0
+    """Where its next row would start if nothing happened."""
+    dropped: bool = False
+    recent: tuple[int, int] = (0, 0)
+    """Its last two twists."""
+
+
+class Situations(Observer):
+    """Each situation is a hash of small ints, so it is the same number in every process."""
+
+    def __init__(self, config: Config) -> None:
+        self.reached: dict[int, Moment] = {}
+        self._config = config
+        switches = config.chunked_prefill, config.prefix_cache, config.priority
+        self._switches = hash((*switches, min(config.overlap, 2), config.draft_tokens > 0))
+        self._tracks: dict[str, _Track] = {}
+        self._now: dict[int, str] = {}
+        """The twists of the current step, each with a request that had it."""
+        self._step = 0
+
+    def saw(self, event: Event, checker: Checker) -> None:
+        ledger = checker.ledger
+        match event:
+            case Ran(batch, results):
+                self._batch(batch, results, ledger)
+            case Stepped(step):
+                self._close(step, ledger)
+            case Submitted(request, last=False):
+                self._tracks[request.id] = _Track()
+                self._note(request.id, Twist.ARRIVED)
+            case Aborted(name):
+                flying = self._in_flight(ledger.lives[name])
+                self._note(name, Twist.ABORTED_IN_FLIGHT if flying else Twist.ABORTED)
+            case CacheReset(voided):
+                twist = Twist.OUTLIVED_A_RESET if voided else Twist.OUTLIVED_A_REFUSED_RESET
+                for name in ledger.open:
+                    self._note(name, twist)
+
+    def _batch(self, batch: Batch, results: tuple[Sampled, ...], ledger: Ledger) -> None:
+        for row, sampled in zip(batch.rows, results, strict=True):
+            if track := self._tracks.get(row.request_id):
+                self._row(row, len(sampled.tokens) - 1, track, ledger.lives[row.request_id])
+
+    def _row(self, row: Row, accepted: int, track: _Track, life: Life) -> None:
+        name, start, end = life.id, row.start, row.start + len(row.tokens)
+        own_end, known = end - row.num_drafts, len(life.history.tokens)
+        if life.ended:
+            self._note(name, Twist.RAN_AFTER_ITS_END)
+        elif not life.furthest:
+            hit = Twist.STARTED_ON_A_FULL_HIT if start + 1 >= known else Twist.STARTED_ON_A_HIT
+            self._note(name, hit if start else Twist.STARTED, known)
+        elif start != track.end:
+            hit = Twist.RESUMED_FURTHER_ON if start > track.end else Twist.RESUMED_ON_A_HIT
+            self._note(name, hit if start else Twist.RESUMED, known)
+        elif track.dropped:
+            self._note(name, Twist.RETURNED)
+        elif own_end > life.history.settled:
+            self._note(name, Twist.RAN_AHEAD)
+        if own_end < known:
+            self._note(name, Twist.PARTIAL_CHUNK, own_end)
+        if row.num_drafts:
+            self._drafts(row, accepted, life)
+        if end >= self._config.max_model_len - 1:
+            self._note(name, Twist.REACHED_MODEL_LENGTH)
+        track.end, track.dropped = own_end + accepted, False
+
+    def _drafts(self, row: Row, accepted: int, life: Life) -> None:
+        size, last = self._config.block_size, row.start + len(row.tokens) - 1
+        if row.start < len(life.request.prompt):
+            self._note(life.id, Twist.DRAFTS_AFTER_A_PREFILL)
+        elif (last - row.num_drafts + accepted) // size < last // size:
+            self._note(life.id, Twist.DRAFTS_REJECTED_OVER_AN_EDGE)
+        elif row.num_drafts < self._config.draft_tokens:
+            self._note(life.id, Twist.DRAFTS_TRIMMED)
+        elif accepted:
+            self._note(life.id, Twist.DRAFTS_ACCEPTED)
+
+    def _close(self, step: Step, ledger: Ledger) -> None:
+        for output in step.outputs:
+            if output.finish and output.request_id in ledger.open:
+                self._finish(ledger.open[output.request_id], output.finish, len(output.tokens))
+        for name, life in ledger.open.items():
+            track = self._tracks.get(name)
+            if track and not track.dropped and life.last_row_at != self._step:
+                track.dropped = True
+                self._note(name, self._absence(life, track))
+        if self._now:
+            self._note_coincidences(step, ledger)
+        self._step += 1
+
+    def _finish(self, life: Life, finish: str, tokens: int) -> None:
+        if life.last:
+            return
+        if finish == "stop":
+            beyond = life.history.settled + tokens < len(life.history.tokens)
+            self._note(life.id, Twist.STOPPED_WITHIN_DRAFTS if beyond else Twist.STOPPED)
+        else:
+            self._note(life.id, Twist.REACHED_MAX_TOKENS if life.fits else Twist.REFUSED)
+        self._tracks[life.id].dropped = True
+
+    def _absence(self, life: Life, track: _Track) -> Twist:
+        if not life.furthest:
+            return Twist.WAITED
+        if track.end < len(life.history.tokens) - 1:
+            return Twist.DROPPED_MID_PREFILL
+        return Twist.DROPPED_IN_FLIGHT if self._in_flight(life) else Twist.DROPPED_DECODING
+
+    def _in_flight(self, life: Life) -> bool:
+        return len(life.history.tokens) > life.history.settled
+
+    def _note(self, name: str, twist: int, position: int | None = None) -> None:
+        track = self._tracks[name]
+        earlier, previous = track.recent
+        if twist == previous:
+            return
+        track.recent = previous, twist
+        self._now[twist] = name
+        moment, reach = (self._step, name), self.reached.setdefault
+        reach(hash((0, earlier, previous, twist)), moment)
+        reach(hash((1, previous, twist, self._switches)), moment)
+        if position is not None:
+            on_edge = position % self._config.block_size == 0
+            reach(hash((2, previous, twist, on_edge, self._config.block_size > 1)), moment)
+
+    def _note_coincidences(self, step: Step, ledger: Ledger) -> None:
+        """Twists that fell in one step, and which limits were reached in it."""
+        config, ranks = self._config, ledger.ranks
+        limits = (
+            any(rank.tokens >= config.max_batch_tokens for rank in ranks),
+            any(rank.rows >= config.max_batch_requests for rank in ranks),
+            0 in (step.free_blocks or ()),
+            any(not rank.rows for rank in ranks),
+            config.ranks > 1,
+        )
+        reach = self.reached.setdefault
+        for twist, name in self._now.items():
+            moment = (self._step, name)
+            reach(hash((3, twist, limits)), moment)
+            for other, whose in self._now.items():
+                if whose != name:
+                    reach(hash((4, twist, other)), moment)
+        self._now.clear()
