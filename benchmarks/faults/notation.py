@@ -1,0 +1,78 @@
+"""Shorthand for the catalogue: the modules to edit, families of rules, and witnesses."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from stepcheck.shadow import continuation
+from stepcheck_spec.records import Config
+from stepcheck_spec.scenario import Scenario, ScriptedRequest
+
+ADAPTER = "stepcheck_adapters.reference"
+BLOCKS = "stepcheck_reference.blocks"
+CACHE = "stepcheck_reference.cache"
+MINIMAL = "examples.minimal_engine"
+ORDER = "stepcheck_reference.order"
+PLAN = "stepcheck_reference.plan"
+POLICIES = "stepcheck_reference.policies"
+QUEUES = "stepcheck_reference.queues"
+SCHEDULER = "stepcheck_reference.scheduler"
+STATE = "stepcheck_reference.state"
+VOTES = "stepcheck_reference.votes"
+
+STARVED = frozenset(
+    {
+        "bounded-wait",
+        "continuous-admission",
+        "decode-first",
+        "exclusion-reason",
+        "progress",
+        "reclaim",
+        "work-conserving",
+    }
+)
+"""How it shows when a request is kept from running for no good reason."""
+LEAKED = STARVED | {"prefix-reuse"}
+"""Lost blocks starve requests, and bring evictions forward."""
+CORRUPTED = LEAKED | {"cache-capacity", "kv-integrity", "no-crash"}
+"""Once the books are wrong, blocks may be lost, handed out twice, or missing when asked for."""
+MISPLACED = frozenset({"batch-shape", "cache-capacity", "kv-integrity", "no-crash", "output"})
+"""How it shows when the engine is wrong about a request's position."""
+
+Unnumbered: TypeAlias = Callable[[int], ScriptedRequest]
+
+
+def ask(
+    prompt: int | tuple[int, ...],
+    max_tokens: int = 1,
+    *,
+    at: int = 0,
+    stops_on: int | None = None,
+    **fields: Any,
+) -> Unnumbered:
+    """A request. A length stands for a prompt that shares nothing with the others.
+
+    `stops_on` is the index of the output token that becomes its stop token.
+    """
+
+    def numbered(number: int) -> ScriptedRequest:
+        first = 100 + number
+        tokens = tuple(range(first, first + prompt)) if isinstance(prompt, int) else prompt
+        stop = None if stops_on is None else continuation(None, tokens, stops_on + 1)[-1]
+        return ScriptedRequest(f"r{number:03}", tokens, max_tokens, stop, arrives=at, **fields)
+
+    return numbered
+
+
+def case(
+    *requests: Unnumbered,
+    budget: int = 16,
+    seats: int = 4,
+    block_size: int = 2,
+    blocks: int = 32,
+    model_len: int = 64,
+    resets: tuple[int, ...] = (),
+    **switches: Any,
+) -> Scenario:
+    """A scenario in which only the limits that are named are tight."""
+    config = Config(budget, seats, block_size, blocks, model_len, **switches)
+    return Scenario(config, [request(number) for number, request in enumerate(requests)], resets)
