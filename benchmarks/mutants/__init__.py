@@ -1,0 +1,1 @@
+"""Mechanical mutants of the reference: faults that nobody chose. See docs/mutants.md."""

@@ -1,0 +1,74 @@
+"""Puts one mutant under the suite, and compares a survivor's events with the original's."""
+
+from functools import cache
+from itertools import count, islice
+
+from attrs import frozen
+
+from benchmarks.hunt import hunt
+from benchmarks.mutants.generate import Mutant
+from stepcheck.sandbox import Sandbox
+from stepcheck.search.dice import Dice
+from stepcheck.search.generate import generate
+from stepcheck.subject import Subject
+from stepcheck_spec.engine import Engine
+from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.events import Event
+from stepcheck_spec.scenario import Scenario
+
+SET_UP_FAULT = "set-up fault"
+_COMPARED = 200
+_SMALL = 200
+"""The most tokens, over all its requests, of a scenario in the comparison."""
+
+
+@frozen
+class Trial:
+    rule: str | None
+    """The rule that it was charged to, or None if it survived."""
+    scenarios: int
+    differs: bool = True
+    """Whether it was seen to behave unlike the original."""
+
+
+def try_mutant(mutant: Mutant, seed: int, short: int, long: int | None = None) -> Trial:
+    """A short search on its main variant. With `long`, one on each other, then a long one."""
+    main, *others = mutant.variants
+    rounds = [(main, short)]
+    if long:
+        rounds += [*((variant, short) for variant in others), (main, long)]
+    played = 0
+    for variant, scenarios in rounds:
+        try:
+            result = hunt(_load(mutant, variant), seed=seed, scenarios=scenarios)
+        except AdapterError:
+            return Trial(SET_UP_FAULT, played)
+        played += result.scenarios
+        if result.finding:
+            return Trial(result.finding.violation.rule, played)
+    return Trial(None, played, differs(mutant.engine(main), main))
+
+
+def _load(mutant: Mutant, variant: type[Engine]) -> type[Engine]:
+    try:
+        return mutant.engine(variant)
+    except Exception as error:
+        raise AdapterError(f"{mutant.name} cannot be imported") from error
+
+
+def differs(engine: type[Engine], base: type[Engine]) -> bool:
+    with Sandbox(engine) as sandbox:
+        return any(sandbox.trace(scenario)[1] != events for scenario, events in _recordings(base))
+
+
+@cache
+def _recordings(base: type[Engine]) -> list[tuple[Scenario, list[Event]]]:
+    subject = Subject(base.__name__, base)
+    drawn = (generate(subject, Dice(f"compare {index}")) for index in count())
+    with Sandbox(base) as sandbox:
+        small = islice(filter(_is_small, drawn), _COMPARED)
+        return [(scenario, sandbox.trace(scenario)[1]) for scenario in small]
+
+
+def _is_small(scenario: Scenario) -> bool:
+    return sum(len(each.prompt) + each.max_tokens for each in scenario.requests) <= _SMALL
