@@ -44,8 +44,8 @@ def test_a_numbered_prompt_shares_nothing_even_with_a_prompt_made_to_match():
 
 
 def test_the_models_answers_are_part_of_the_format():
-    assert shadow.continuation(None, (5, 5, 5), 10) == (2, 5, 2, 5, 5, 3, 5, 3, 5, 4)
-    assert shadow.continuation("x", tuple(range(2, 200)), 10) == (5, 5, 3, 2, 4, 5, 5, 3, 5, 5)
+    assert shadow.continuation(None, (5, 5, 5), 10) == (4, 4, 2, 3, 3, 4, 3, 4, 2, 3)
+    assert shadow.continuation("x", tuple(range(2, 200)), 10) == (5, 5, 2, 2, 5, 2, 3, 3, 3, 4)
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ FAULTS = (
             )
         ],
         {"output"},
-        case(ask((101, 102), 8, stops_on=1), draft_tokens=1),
+        case(ask((101, 104), 8, stops_on=1), draft_tokens=1),
     ),
     Fault(
         "drafts_ignore_free_blocks",

@@ -45,7 +45,7 @@ class Outcome:
     """The waived rules that were broken."""
     steps: int
     hung: bool = False
-    situations: Mapping[int, tuple[int, str]] = FrozenDict()
+    situations: Mapping[tuple[int, int], tuple[int, str, int, int]] = FrozenDict()
     """What the search steers by, if the run was watched for it."""
 
 

@@ -12,7 +12,8 @@ VOCABULARY = (2, 3, 4, 5)
 
 
 def next_token(digest: int) -> int:
-    return VOCABULARY[digest >> 62]
+    # Digests are sums, so two that are close stay close. Unmixed, they would answer alike.
+    return VOCABULARY[((digest ^ digest >> 32) * 0x9E3779B97F4A7C15 >> 62) & 3]
 
 
 def continuation(namespace: str | None, prompt: tuple[int, ...], count: int) -> tuple[int, ...]:
@@ -52,6 +53,8 @@ def _propose(digest: int, position: int, token: int, count: int) -> tuple[int, .
     drafts = []
     for at in range(position, position + count):
         digest = digests.extend(digest, at, token)
-        token = next_token(digest) if (digest >> 32) % 8 < 5 else next_token(digest ^ (1 << 63))
+        token = next_token(digest)
+        if (digest >> 32) % 8 >= 5:
+            token ^= 1
         drafts.append(token)
     return tuple(drafts)

@@ -1,19 +1,23 @@
 """The guided search: fresh scenarios, and mutants of those that reached a rare situation."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from attrs import define
 
 from stepcheck.lab import Lab
 from stepcheck.search.dice import Dice
-from stepcheck.search.generate import generate
+from stepcheck.search.generate import generate, regenerate
 from stepcheck.search.mutate import mutate
-from stepcheck.search.situations import Moment
+from stepcheck.search.situations import Moment, Situation
 from stepcheck_spec.scenario import Scenario
 
 _WARM_UP = 60
-_MUTANTS = 0.6
-_CONTESTANTS = 6
+_FRESH = 0.3
+_REDRAWN = 0.25
+_LATEST = 0.4
+"""How often to follow up the latest small scenario with a twist, while its trail is warm."""
+_SMALL = 100
 
 
 @define
@@ -33,20 +37,33 @@ class Explorer:
     def __init__(self, lab: Lab, dice: Dice) -> None:
         self._lab = lab
         self._dice = dice
-        self._by_situation: dict[int, _Lead] = {}
-        self._leads: list[_Lead] = []
+        self._by_situation: dict[Situation, _Lead] = {}
+        self._by_twist: dict[int, list[_Lead]] = {}
+        self._twists: Counter[int] = Counter()
+        self._latest: dict[int, _Lead] = {}
         self._played = 0
 
     def explore(self) -> None:
         """Play one more scenario."""
         subject, dice = self._lab.subject, self._dice
-        if self._played < _WARM_UP or not self._leads or not dice.chance(_MUTANTS):
+        if self._played < _WARM_UP or not self._twists or dice.chance(_FRESH):
             self.play(generate(subject, dice))
             return
-        contestants = (dice.pick(self._leads) for _ in range(_CONTESTANTS))
-        lead = min(contestants, key=lambda lead: lead.visits * lead.cost)
+        lead = self._choose()
         lead.visits += 1
-        self.play(mutate(subject, dice, lead.scenario, lead.moment))
+        if dice.chance(_REDRAWN):
+            self.play(regenerate(subject, dice, lead.scenario))
+        else:
+            self.play(mutate(subject, dice, lead.scenario, lead.moment))
+
+    def _choose(self) -> _Lead:
+        """Two tournaments: for a rare twist, then for a rare and cheap situation with it."""
+        dice, twists = self._dice, list(self._twists)
+        twist = min((dice.pick(twists) for _ in range(4)), key=self._twists.__getitem__)
+        if dice.chance(_LATEST):
+            return self._latest[twist]
+        leads = (dice.pick(self._by_twist[twist]) for _ in range(3))
+        return min(leads, key=lambda lead: lead.visits * lead.cost)
 
     def play(self, scenario: Scenario) -> None:
         self._played += 1
@@ -54,11 +71,14 @@ class Explorer:
         if outcome.violation:  # Its mutants would mostly fail the same way, and hide other bugs.
             return
         cost = outcome.steps * scenario.config.ranks + 4 * len(scenario.requests)
+        self._twists.update(sorted({twist for twist, _ in outcome.situations}))
         for situation, moment in outcome.situations.items():
+            if cost <= _SMALL or situation[0] not in self._latest:
+                self._latest[situation[0]] = _Lead(scenario, moment, cost)
             lead = self._by_situation.get(situation)
             if lead is None:
                 self._by_situation[situation] = lead = _Lead(scenario, moment, cost)
-                self._leads.append(lead)
+                self._by_twist.setdefault(situation[0], []).append(lead)
                 continue
             lead.visits += 1
             # A little slack lets a lead drift, so that its mutants are not the same for ever.
@@ -67,5 +87,5 @@ class Explorer:
 
     def keepsakes(self) -> Iterator[Scenario]:
         """What a later search should start from, the rarest first."""
-        leads = sorted(self._leads, key=lambda lead: lead.visits)
+        leads = sorted(self._by_situation.values(), key=lambda lead: lead.visits)
         yield from {id(lead.scenario): lead.scenario for lead in leads}.values()

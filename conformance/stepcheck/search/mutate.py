@@ -18,11 +18,14 @@ _LIMITS = ("num_blocks", "num_blocks", "max_batch_tokens", "max_batch_requests",
 _CROWD = 6
 
 
-def mutate(subject: Subject, dice: Dice, scenario: Scenario, moment: Moment) -> Scenario:
+def mutate(
+    subject: Subject, dice: Dice, scenario: Scenario, moment: Moment, grow: bool = True
+) -> Scenario:
     mutant = _Mutant(subject, dice, scenario, moment)
     if len(scenario.requests) > _CROWD and dice.chance(0.8):
         mutant.crop()
     moves = [move for move, needs in _MOVES if needs is None or subject.has(needs)]
+    moves = moves if grow else [move for move in moves if move is not _Mutant.newcomer]
     for _ in range(dice.pick((1, 1, 2, 2, 3, 4))):
         dice.pick(moves)(mutant)
     return mutant.scenario()
@@ -38,7 +41,7 @@ class _Mutant:
         self.requests = list(scenario.requests)
         self.resets = set(scenario.cache_resets)
         self.oversize = Feature.OVERSIZE in subject.features_of(scenario)
-        self.step, name = moment
+        self.step, name, self.tokens, self.blocks = moment
         self.focus = next((at for at, each in enumerate(self.requests) if each.id == name), 0)
 
     def scenario(self) -> Scenario:
@@ -89,6 +92,20 @@ class _Mutant:
             request = evolve(request, prompt=author.resembling(focus, len(request.prompt)))
         self.requests.append(request)
 
+    def calm(self) -> None:
+        """Clear the stage after the moment, so that nothing overwrites what it left behind."""
+        focus = self.requests[self.focus]
+        requests = [each for each in self.requests if each.arrives <= self.step or each is focus]
+        self.focus = requests.index(focus)
+        self.requests, self.resets = requests, {step for step in self.resets if step <= self.step}
+        for at, request in enumerate(requests):
+            if at == self.focus:
+                continue
+            if self.subject.has(Feature.ABORT) and self.dice.chance(0.5):
+                self._edit(at, aborts=min(self.step + 1, request.aborts or self.step + 1))
+            else:
+                self._edit(at, max_tokens=min(request.max_tokens, self.step + 1 - request.arrives))
+
     def drop(self) -> None:
         at = self.dice.below(len(self.requests))
         if at != self.focus:
@@ -131,6 +148,13 @@ class _Mutant:
         name = self.dice.pick((*_LIMITS, "block_size"))
         self._configure(**{name: max(1, getattr(self.config, name) + self._nudge())})
 
+    def squeeze_pool(self) -> None:
+        """Make the pool run out at about the moment, and let the requests fill it."""
+        self._configure(num_blocks=max(1, self.blocks + self.dice.between(-1, 2)))
+
+    def squeeze_budget(self) -> None:
+        self._configure(max_batch_tokens=max(1, self.dice.near(self.tokens)))
+
     def tighten(self) -> None:
         """Make the longest request, or one that is just longer, the most that fits."""
         longest = max(len(each.prompt) + each.max_tokens for each in self.requests)
@@ -144,8 +168,9 @@ class _Mutant:
         feature = self.dice.pick(list(CONFIG_SWITCHES))
         name, off = CONFIG_SWITCHES[feature]
         if feature is not Feature.DATA_PARALLEL:
-            value = getattr(self.config, name)
-            self._configure(**{name: not value if off is False else self.dice.between(0, 3)})
+            self._configure(
+                **{name: self.dice.chance(0.8) if off is False else self.dice.between(0, 3)}
+            )
 
     def choose_option(self) -> None:
         if options := self.subject.profile.options:
@@ -177,6 +202,9 @@ _MOVES: Sequence[tuple[Callable[[_Mutant], None], Feature | None]] = (
     *[(_Mutant.newcomer, None)] * 4,
     *[(_Mutant.resize, None)] * 3,
     *[(_Mutant.move_limit, None)] * 3,
+    *[(_Mutant.squeeze_pool, None)] * 3,
+    (_Mutant.squeeze_budget, None),
+    *[(_Mutant.calm, None)] * 3,
     *[(_Mutant.switch, None)] * 2,
     *[(_Mutant.abort, Feature.ABORT)] * 2,
     (_Mutant.drop, None),

@@ -41,6 +41,7 @@ class Author:
         self._patience = subject.profile.patience
         self._largest = subject.largest_request(config)
         self._kinship = dice.pick((0.2, 0.6, 0.9)) if config.prefix_cache else 0.1
+        self._ever_more_urgent = config.priority and dice.chance(0.5)
         self._aborting = dice.pick((0.2, 0.5)) if Feature.ABORT in features else 0.0
 
     def requests(self, load: Load) -> list[ScriptedRequest]:
@@ -50,11 +51,12 @@ class Author:
         count = self._count(load)
         pace = dice.pick((1, 2, 3) if load in (Load.STREAM, Load.LONG) else (0, 1, 2, 4, 10))
         pace = min(pace, 1) if load is Load.WIDE else pace
+        pace = min(pace, 2) if load in (Load.DUEL, Load.MICE) else pace
         requests: list[ScriptedRequest] = []
-        arrives = 0
+        arrives, steady = 0, load in (Load.STREAM, Load.MICE)
         for index, name in enumerate(request_ids(count)):
             requests.append(self.request(name, arrives, requests, self._lengths(load, index)))
-            arrives += dice.pick((1, pace, 1)) if load is Load.STREAM else dice.between(0, pace)
+            arrives += dice.pick((1, pace, 1)) if steady else dice.between(0, pace)
         return requests
 
     def request(
@@ -91,6 +93,8 @@ class Author:
         priority = (
             dice.between(0, 2) if self._config.priority and Feature.PRIORITY in features else 0
         )
+        if self._ever_more_urgent and Feature.PRIORITY in features:
+            priority = max(0, 2 - len(others))
         return ScriptedRequest(
             name,
             prompt,
@@ -107,6 +111,8 @@ class Author:
         seats, ranks = self._config.max_batch_requests, self._config.ranks
         low, high = {
             Load.TINY: (2, 3 + ranks),
+            Load.DUEL: (1 + ranks, 2 + 2 * ranks),
+            Load.MICE: (3, 6 + 2 * ranks),
             Load.SMALL: (3, 8 + 2 * ranks),
             Load.PATIENT: (2, 3 + ranks),
             Load.STREAM: (self._patience + 6, 2 * self._patience + 8),
@@ -118,6 +124,13 @@ class Author:
 
     def _lengths(self, load: Load, index: int) -> tuple[int, int] | None:
         dice = self._dice
+        if load is Load.MICE and index:
+            return dice.between(1, self._config.block_size + 1), dice.between(1, 4)
+        if load is Load.MICE or (load is Load.DUEL and dice.chance(0.7)):
+            slack = dice.pick((0, 0, 1, dice.smallish(0, self._largest - 2)))
+            size = max(2, self._largest - slack)
+            short = dice.pick((1, dice.smallish(1, size - 1)))
+            return dice.pick(((size - short, short), (size - short, short), (short, size - short)))
         if load is Load.PATIENT:
             marathon = index == 0 or dice.chance(0.3)
             return dice.between(1, 5), self._largest if marathon else dice.between(1, 4)

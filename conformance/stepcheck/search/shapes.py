@@ -1,11 +1,12 @@
 """What kind of scenario to draw. Whatever a shape leaves open varies from one to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 
 from attrs import frozen
 
 from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Scalar
 
 
 class Load(Enum):
@@ -13,6 +14,10 @@ class Load(Enum):
 
     TINY = auto()
     """A few short requests in a pool of a few blocks, where most bugs already show."""
+    DUEL = auto()
+    """Two to four requests that run together, and outgrow their pool while they do."""
+    MICE = auto()
+    """One request that needs about the whole pool, and small ones that keep getting in its way."""
     SMALL = auto()
     """Up to a dozen requests, in a pool of a dozen or two blocks."""
     PATIENT = auto()
@@ -43,3 +48,4 @@ class Shape:
     on: Sequence[Feature] = ()
     """Features to use, if the engine has them."""
     off: Sequence[Feature] = ()
+    options: Mapping[str, Scalar] | None = None

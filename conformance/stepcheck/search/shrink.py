@@ -7,11 +7,14 @@ from typing import Any
 from attrs import evolve
 
 from stepcheck.prompts import private_prompts
+from stepcheck.search.dice import Dice
+from stepcheck.search.mutate import mutate
 from stepcheck.search.requests import renamed
 from stepcheck.subject import CONFIG_SWITCHES, REQUEST_SWITCHES, Subject
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _LIMITS = ("num_blocks", "max_model_len", "max_batch_tokens", "max_batch_requests", "block_size")
+_JUMPS = 400
 
 Pass = Callable[[Scenario], Iterator[Scenario]]
 
@@ -44,6 +47,8 @@ class Shrinker:
 
     def shrink(self) -> Scenario:
         self._descend()
+        while len(self.best.requests) > 2 and self._jump():
+            self._descend()
         for tidy in (_in_order_of_arrival, _with_private_prompts):
             for candidate in tidy(self.best):
                 if self._fails(candidate):
@@ -54,6 +59,17 @@ class Shrinker:
     def _descend(self) -> None:
         while any([self._exhaust(each) for each in _PASSES]) or self._exhaust(_two_at_once):  # noqa: C419
             pass
+
+    def _jump(self) -> bool:
+        """Leave a local minimum: drop a request, and mutate the rest until they fail without it."""
+        dice, start = Dice(len(self.best.requests)), self.best
+        for _ in range(_JUMPS):
+            fewer = dice.pick(list(_fewer_requests(start)))
+            limits = fewer.config.max_batch_tokens, fewer.config.num_blocks - 1
+            moment = (dice.below(8), dice.pick(fewer.requests).id, *limits)
+            if self._take(mutate(self._subject, dice, fewer, moment, grow=False)):
+                return True
+        return False
 
     def _exhaust(self, candidates: Pass) -> bool:
         before = self.best

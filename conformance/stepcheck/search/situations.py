@@ -12,9 +12,9 @@ from attrs import define
 from stepcheck.runner import Observer
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Aborted, CacheReset, Event, Ran, Stepped, Submitted
-from stepcheck_spec.facts import Life
+from stepcheck_spec.facts import Life, Rank
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Batch, Config, Row, Sampled, Step
+from stepcheck_spec.records import Batch, Config, Request, Row, Sampled, Step
 
 
 class Twist(IntEnum):
@@ -26,9 +26,13 @@ class Twist(IntEnum):
     STARTED_ON_A_HIT = auto()
     STARTED_ON_A_FULL_HIT = auto()
     PARTIAL_CHUNK = auto()
+    CROWDED_OUT = auto()
+    """It missed a step whose budget or seats ran out. A dropped one missed it for another cause."""
     DROPPED_MID_PREFILL = auto()
     DROPPED_DECODING = auto()
     DROPPED_IN_FLIGHT = auto()
+    PARTIAL_CHUNK_AHEAD_OF_OTHERS = auto()
+    OUTRANKED = auto()
     RETURNED = auto()
     RESUMED = auto()
     RESUMED_ON_A_HIT = auto()
@@ -50,8 +54,11 @@ class Twist(IntEnum):
     OUTLIVED_A_REFUSED_RESET = auto()
 
 
-Moment: TypeAlias = tuple[int, str]
-"""Where a run was fragile: a step, and the id of a request."""
+Situation: TypeAlias = tuple[int, int]
+"""A twist, and a hash of its circumstances. Being of small ints, it is the same in every process."""
+
+Moment: TypeAlias = tuple[int, str, int, int]
+"""Where a run was fragile: a step, a request's id, and the tokens and blocks of that step's rows."""
 
 
 @define
@@ -64,16 +71,17 @@ class _Track:
 
 
 class Situations(Observer):
-    """Each situation is a hash of small ints, so it is the same number in every process."""
+    """Notes the first moment at which a run reaches each situation."""
 
     def __init__(self, config: Config) -> None:
-        self.reached: dict[int, Moment] = {}
+        self.reached: dict[Situation, Moment] = {}
         self._config = config
         switches = config.chunked_prefill, config.prefix_cache, config.priority
         self._switches = hash((*switches, min(config.overlap, 2), config.draft_tokens > 0))
         self._tracks: dict[str, _Track] = {}
         self._now: dict[int, str] = {}
         """The twists of the current step, each with a request that had it."""
+        self._pending: list[tuple[str, int, tuple[int, ...]]] = []
         self._step = 0
 
     def saw(self, event: Event, checker: Checker) -> None:
@@ -86,6 +94,8 @@ class Situations(Observer):
             case Submitted(request, last=False):
                 self._tracks[request.id] = _Track()
                 self._note(request.id, Twist.ARRIVED)
+                if self._config.priority:
+                    self._outrank(request, ledger)
             case Aborted(name):
                 flying = self._in_flight(ledger.lives[name])
                 self._note(name, Twist.ABORTED_IN_FLIGHT if flying else Twist.ABORTED)
@@ -97,7 +107,12 @@ class Situations(Observer):
     def _batch(self, batch: Batch, results: tuple[Sampled, ...], ledger: Ledger) -> None:
         for row, sampled in zip(batch.rows, results, strict=True):
             if track := self._tracks.get(row.request_id):
-                self._row(row, len(sampled.tokens) - 1, track, ledger.lives[row.request_id])
+                life = ledger.lives[row.request_id]
+                self._row(row, len(sampled.tokens) - 1, track, life)
+                if track.end < len(life.history.tokens):
+                    ahead = row is not batch.rows[-1]
+                    twist = Twist.PARTIAL_CHUNK_AHEAD_OF_OTHERS if ahead else Twist.PARTIAL_CHUNK
+                    self._note(life.id, twist, track.end)
 
     def _row(self, row: Row, accepted: int, track: _Track, life: Life) -> None:
         name, start, end = life.id, row.start, row.start + len(row.tokens)
@@ -114,8 +129,6 @@ class Situations(Observer):
             self._note(name, Twist.RETURNED)
         elif own_end > life.history.settled:
             self._note(name, Twist.RAN_AHEAD)
-        if own_end < known:
-            self._note(name, Twist.PARTIAL_CHUNK, own_end)
         if row.num_drafts:
             self._drafts(row, accepted, life)
         if end >= self._config.max_model_len - 1:
@@ -141,9 +154,10 @@ class Situations(Observer):
             track = self._tracks.get(name)
             if track and not track.dropped and life.last_row_at != self._step:
                 track.dropped = True
-                self._note(name, self._absence(life, track))
+                self._note(name, self._absence(life, track, ledger.ranks[life.request.rank]))
         if self._now:
             self._note_coincidences(step, ledger)
+            self._file(ledger)
         self._step += 1
 
     def _finish(self, life: Life, finish: str, tokens: int) -> None:
@@ -156,9 +170,12 @@ class Situations(Observer):
             self._note(life.id, Twist.REACHED_MAX_TOKENS if life.fits else Twist.REFUSED)
         self._tracks[life.id].dropped = True
 
-    def _absence(self, life: Life, track: _Track) -> Twist:
+    def _absence(self, life: Life, track: _Track, rank: Rank) -> Twist:
         if not life.furthest:
             return Twist.WAITED
+        config = self._config
+        if rank.tokens >= config.max_batch_tokens or rank.rows >= config.max_batch_requests:
+            return Twist.CROWDED_OUT
         if track.end < len(life.history.tokens) - 1:
             return Twist.DROPPED_MID_PREFILL
         return Twist.DROPPED_IN_FLIGHT if self._in_flight(life) else Twist.DROPPED_DECODING
@@ -166,19 +183,25 @@ class Situations(Observer):
     def _in_flight(self, life: Life) -> bool:
         return len(life.history.tokens) > life.history.settled
 
+    def _outrank(self, request: Request, ledger: Ledger) -> None:
+        for name, life in ledger.ranks[request.rank].open.items():
+            if life.furthest and life.request.priority > request.priority:
+                self._note(name, Twist.OUTRANKED)
+
     def _note(self, name: str, twist: int, position: int | None = None) -> None:
-        track = self._tracks[name]
+        track, twist = self._tracks[name], int(twist)
         earlier, previous = track.recent
         if twist == previous:
             return
         track.recent = previous, twist
         self._now[twist] = name
-        moment, reach = (self._step, name), self.reached.setdefault
-        reach(hash((0, earlier, previous, twist)), moment)
-        reach(hash((1, previous, twist, self._switches)), moment)
+        self._pending += (
+            (name, twist, (0, earlier, previous)),
+            (name, twist, (1, previous, self._switches)),
+        )
         if position is not None:
-            on_edge = position % self._config.block_size == 0
-            reach(hash((2, previous, twist, on_edge, self._config.block_size > 1)), moment)
+            size = self._config.block_size
+            self._pending.append((name, twist, (2, previous, position % size == 0, size > 1)))
 
     def _note_coincidences(self, step: Step, ledger: Ledger) -> None:
         """Twists that fell in one step, and which limits were reached in it."""
@@ -190,11 +213,16 @@ class Situations(Observer):
             any(not rank.rows for rank in ranks),
             config.ranks > 1,
         )
-        reach = self.reached.setdefault
         for twist, name in self._now.items():
-            moment = (self._step, name)
-            reach(hash((3, twist, limits)), moment)
-            for other, whose in self._now.items():
-                if whose != name:
-                    reach(hash((4, twist, other)), moment)
+            self._pending.append((name, twist, (3, *limits)))
+            others = (other for other, whose in self._now.items() if whose != name)
+            self._pending += [(name, twist, (4, other)) for other in others]
         self._now.clear()
+
+    def _file(self, ledger: Ledger) -> None:
+        rank = max(ledger.ranks, key=lambda rank: rank.tokens)
+        blocks = sum(ledger.blocks_for(work.end) for ran in rank.passes for work in ran.work)
+        for name, twist, circumstances in self._pending:
+            moment = self._step, name, rank.tokens, blocks
+            self.reached.setdefault((twist, hash(circumstances)), moment)
+        self._pending.clear()

@@ -31,5 +31,5 @@ class _DrawnDice(Dice):
 @st.composite
 def scenarios(draw: st.DrawFn, subject: Subject, shape: Shape) -> Scenario:
     """Scenarios of one shape that an engine can take. They are small, unless the shape says so."""
-    load = shape.load or draw(st.sampled_from((Load.TINY, Load.SMALL)))
+    load = shape.load or draw(st.sampled_from((Load.TINY, Load.DUEL, Load.MICE, Load.SMALL)))
     return generate(subject, _DrawnDice(draw), evolve(shape, load=load))

@@ -1,0 +1,62 @@
+"""How soon the search meets a real engine's defect, with the corpus off.
+
+Run it in the engine's environment: `python -m benchmarks.real_bugs vllm kv-integrity`.
+"""
+
+import argparse
+from pathlib import Path
+from random import Random
+
+from attrs import evolve
+
+from benchmarks.hunt import hunt
+from benchmarks.uniform import uniform
+from stepcheck import scenario_file
+from stepcheck.lab import Lab
+from stepcheck.naming import find_engine
+from stepcheck.sandbox import Sandbox
+from stepcheck.subject import Subject
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine")
+    parser.add_argument("cause", help="a rule, or rule/clause")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--uniform", action="store_true", help="run the baseline instead")
+    arguments = parser.parse_args()
+    base = find_engine(arguments.engine, Path.cwd())
+    engine = type(base.__name__, (base,), {"profile": evolve(base.profile, known=())})
+
+    for seed in range(arguments.seeds):
+        random = Random(seed)
+        result = hunt(
+            engine,
+            seed=seed,
+            seconds=arguments.seconds,
+            wanted=lambda it: f"{it.violation.rule}/{it.violation.clause}".startswith(
+                arguments.cause
+            ),
+            draw=(lambda subject, random=random: uniform(subject, random))
+            if arguments.uniform
+            else None,  # type: ignore[misc]
+        )
+        outcome = "found" if result.finding else "missed"
+        print(
+            f"seed {seed}: {outcome}, {result.cpu_seconds:.1f} CPU s, {result.scenarios} scenarios",
+            flush=True,
+        )
+        if result.finding:
+            with Sandbox(engine) as sandbox:
+                smallest = Lab(Subject(arguments.engine, engine), sandbox).shrink(result.finding)
+            print(
+                smallest.violation.message,
+                scenario_file.dumps(smallest.scenario),
+                sep="\n",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
