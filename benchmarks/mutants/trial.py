@@ -57,15 +57,15 @@ def _load(mutant: Mutant, variant: type[Engine]) -> type[Engine]:
 
 
 def differs(engine: type[Engine], base: type[Engine]) -> bool:
+    recordings = _recordings(Subject(base.__name__, base))
     with Sandbox(engine) as sandbox:
-        return any(sandbox.trace(scenario)[1] != events for scenario, events in _recordings(base))
+        return any(sandbox.trace(scenario)[1] != events for scenario, events in recordings)
 
 
 @cache
-def _recordings(base: type[Engine]) -> list[tuple[Scenario, list[Event]]]:
-    subject = Subject(base.__name__, base)
+def _recordings(subject: Subject) -> list[tuple[Scenario, list[Event]]]:
     drawn = (generate(subject, Dice(f"compare {index}")) for index in count())
-    with Sandbox(base) as sandbox:
+    with Sandbox(subject.engine) as sandbox:
         small = islice(filter(_is_small, drawn), _COMPARED)
         return [(scenario, sandbox.trace(scenario)[1]) for scenario in small]
 
