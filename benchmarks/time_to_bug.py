@@ -1,6 +1,7 @@
 """CPU time to find each fault of the catalogue, for the search and for a uniform random baseline.
 
-The corpus is off. A miss counts as the whole time allowed, so a ratio with misses is a lower bound.
+The corpus is off. Any broken rule is a find, since the engine without the fault breaks none. A miss
+counts as the whole time allowed, so a ratio with misses in the baseline is a lower bound.
 """
 
 import argparse
@@ -43,7 +44,6 @@ def run(trial: Trial) -> Score:
         fault.engine(),
         seed=trial.seed,
         seconds=trial.seconds,
-        wanted=lambda finding: finding.violation.rule in fault.rules,
         draw=(lambda subject: uniform(subject, random)) if trial.searcher == "uniform" else None,
     )
     if result.finding is None:
@@ -76,7 +76,8 @@ def summarise(title: str, scores: Scores) -> None:
         requests = median(score.requests or 0 for score in shrunk)
         seconds = [score.shrink_seconds or 0 for score in shrunk]
         print(
-            f"  shrunk to a median of {requests:g} requests in {median(seconds):.1f} s (most {max(seconds):.1f} s)"
+            f"  shrunk to a median of {requests:g} requests "
+            f"in {median(seconds):.1f} s (most {max(seconds):.1f} s)"
         )
     if not all(each.get("uniform") for each in scores.values()):
         return

@@ -15,11 +15,10 @@ def entry(rule: type[Rule]) -> str:
         return textwrap.fill(text, 100, subsequent_indent=indent, break_on_hyphens=False)
 
     clauses = [wrap(f"- **{name}.** {text}", "  ") for name, text in rule.clauses.items()]
+    summary = wrap(" ".join((rule.__doc__ or "").split()))
     needs = f" It needs the feature `{rule.needs}`." if rule.needs else ""
     exercised = wrap(f"Exercised when {rule.exercised_when}.{needs}")
-    return "\n\n".join(
-        [f"### `{rule.id}`", wrap(rule.__doc__ or ""), "\n".join(clauses), exercised]
-    )
+    return "\n\n".join([f"### `{rule.id}`", summary, "\n".join(clauses), exercised])
 
 
 def current_spec() -> str:

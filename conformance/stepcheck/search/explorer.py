@@ -1,23 +1,41 @@
 """The guided search: fresh scenarios, and mutants of those that reached a rare situation."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from attrs import define
 
 from stepcheck.lab import Lab
 from stepcheck.search.dice import Dice
 from stepcheck.search.generate import generate, regenerate
-from stepcheck.search.mutate import mutate
-from stepcheck.search.situations import Moment, Situation
+from stepcheck.search.mutate import mutate, probe
+from stepcheck.search.shapes import Load, Shape
+from stepcheck.search.situations import LEAVING_BLOCKS, Moment, Situation
 from stepcheck_spec.scenario import Scenario
 
+_SHARES = {
+    Load.TINY: 17,
+    Load.MICE: 19,
+    Load.DUEL: 11,
+    Load.ECHO: 12,
+    Load.SMALL: 11,
+    Load.PATIENT: 8,
+    Load.STREAM: 6,
+    Load.WIDE: 6,
+    Load.LONG: 6,
+    Load.DEEP: 4,
+}
+"""Of the work that goes to fresh scenarios. It is counted in steps, so that a run is repeatable."""
+_OVERHEAD = 10
 _WARM_UP = 60
-_FRESH = 0.3
-_REDRAWN = 0.25
-_LATEST = 0.4
+_FRESH = 0.45
+_REDRAWN = 0.3
+_LATEST = 0.3
 """How often to follow up the latest small scenario with a twist, while its trail is warm."""
 _SMALL = 100
+_FEW = 12
+_PROBES = 0.025
+"""The share of all scenarios that may go to probing one twist."""
 
 
 @define
@@ -31,6 +49,10 @@ class _Lead:
     """How many scenarios have reached it or been spent on it."""
 
 
+def _cost(scenario: Scenario, steps: int) -> int:
+    return steps * scenario.config.ranks + 4 * len(scenario.requests)
+
+
 class Explorer:
     """Keeps one scenario per situation. There are finitely many, so its memory is bounded."""
 
@@ -40,6 +62,8 @@ class Explorer:
         self._by_situation: dict[Situation, _Lead] = {}
         self._by_twist: dict[int, list[_Lead]] = {}
         self._twists: Counter[int] = Counter()
+        self._occasions: Counter[int] = Counter()
+        self._spent: Counter[Load] = Counter()
         self._latest: dict[int, _Lead] = {}
         self._played = 0
 
@@ -47,7 +71,7 @@ class Explorer:
         """Play one more scenario."""
         subject, dice = self._lab.subject, self._dice
         if self._played < _WARM_UP or not self._twists or dice.chance(_FRESH):
-            self.play(generate(subject, dice))
+            self._play_fresh()
             return
         lead = self._choose()
         lead.visits += 1
@@ -55,6 +79,14 @@ class Explorer:
             self.play(regenerate(subject, dice, lead.scenario))
         else:
             self.play(mutate(subject, dice, lead.scenario, lead.moment))
+
+    def _play_fresh(self) -> None:
+        """The load that is furthest behind its share of the work goes next."""
+        load = min(_SHARES, key=lambda load: self._spent[load] / _SHARES[load])
+        scenario = generate(self._lab.subject, self._dice, Shape(load=load))
+        before = self._lab.tally.steps
+        self.play(scenario)
+        self._spent[load] += _OVERHEAD + _cost(scenario, self._lab.tally.steps - before)
 
     def _choose(self) -> _Lead:
         """Two tournaments: for a rare twist, then for a rare and cheap situation with it."""
@@ -66,11 +98,22 @@ class Explorer:
         return min(leads, key=lambda lead: lead.visits * lead.cost)
 
     def play(self, scenario: Scenario) -> None:
+        """Play it, then probe the cache where a request left blocks in a rare way."""
+        situations = self._learn(scenario)
+        if not scenario.config.prefix_cache or len(scenario.requests) > _FEW:
+            return
+        moments = {twist: at for (twist, _), at in situations.items() if twist in LEAVING_BLOCKS}
+        for twist, moment in moments.items():
+            self._occasions[twist] += 1
+            if self._dice.chance(min(1, _PROBES * self._played / self._occasions[twist])):
+                self._learn(probe(self._lab.subject, self._dice, scenario, moment))
+
+    def _learn(self, scenario: Scenario) -> Mapping[Situation, Moment]:
         self._played += 1
         outcome = self._lab.play(scenario)
         if outcome.violation:  # Its mutants would mostly fail the same way, and hide other bugs.
-            return
-        cost = outcome.steps * scenario.config.ranks + 4 * len(scenario.requests)
+            return {}
+        cost = _cost(scenario, outcome.steps)
         self._twists.update(sorted({twist for twist, _ in outcome.situations}))
         for situation, moment in outcome.situations.items():
             if cost <= _SMALL or situation[0] not in self._latest:
@@ -84,6 +127,7 @@ class Explorer:
             # A little slack lets a lead drift, so that its mutants are not the same for ever.
             if cost <= lead.cost + 2:
                 lead.scenario, lead.moment, lead.cost = scenario, moment, min(cost, lead.cost)
+        return outcome.situations
 
     def keepsakes(self) -> Iterator[Scenario]:
         """What a later search should start from, the rarest first."""

@@ -10,58 +10,81 @@ from attrs import evolve
 
 from stepcheck.search.dice import Dice
 from stepcheck.search.requests import Author
-from stepcheck.search.shapes import Load, Room, Shape
+from stepcheck.search.shapes import LARGE, SMALL, Load, Room, Shape
 from stepcheck.subject import CONFIG_SWITCHES, Subject
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Config
-from stepcheck_spec.scenario import Scenario
+from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 ANY = Shape()
 
-_LOADS = (
-    *[Load.TINY] * 66,
-    *[Load.DUEL] * 42,
-    *[Load.MICE] * 42,
-    *[Load.SMALL] * 32,
-    *[Load.PATIENT] * 6,
-    *[Load.STREAM] * 4,
-    *[Load.WIDE] * 4,
-    *[Load.DEEP] * 3,
-    Load.LONG,
-)
-"""The large ones are rare by count, and still take about half of the time."""
-
 _CONTENDED = (Load.DUEL, Load.MICE)
-_FEW = (Load.TINY, *_CONTENDED)
-_AMPLE = {Load.PATIENT: 0.9, Load.WIDE: 0.6, Load.MICE: 0.1}
-"""How often a limit is no obstacle, where a load needs other odds than the usual ones."""
+_FEW = (Load.TINY, Load.ECHO, *_CONTENDED)
+_AMPLE = {
+    Load.PATIENT: (0.9, 0.9, 0.9),
+    Load.WIDE: (0.5, 0.8, 0.75),
+    Load.MICE: (0.0, 1.0, 0.1),
+    Load.ECHO: (0.6, 0.5, 0.3),
+}
+"""How often the pool, the seats and the budget are no obstacle, where a load has its own odds."""
+_WIDTHS = (12, 20, 36, 36, 70, 70, 135, 270)
 _CROWDED = (Load.WIDE, Load.LONG)
 _USUAL = (Feature.CHUNKED_PREFILL, Feature.PREFIX_CACHE)
-_RELIEVING = (Feature.ABORT, Feature.STOP_TOKEN, Feature.DATA_PARALLEL, Feature.OVERSIZE)
-"""These take requests out of a pool, or spread them over several."""
 _DISRUPTIVE = (Feature.DATA_PARALLEL, Feature.OVERSIZE, Feature.CACHE_RESET, Feature.NAMESPACE)
+
+_CONTENTION = dict.fromkeys((*_USUAL, Feature.PRIORITY), 0.75) | dict.fromkeys(
+    (Feature.ABORT, Feature.STOP_TOKEN, Feature.DATA_PARALLEL, Feature.OVERSIZE), 0.15
+)
+_ODDS: dict[Load, dict[Feature, float]] = {
+    Load.TINY: {Feature.OVERSIZE: 0.4, Feature.CHUNKED_PREFILL: 0.5, Feature.DATA_PARALLEL: 0.3},
+    Load.DUEL: _CONTENTION,
+    Load.MICE: _CONTENTION,
+    Load.ECHO: {
+        Feature.PREFIX_CACHE: 0.95,
+        Feature.CACHE_RESET: 0.4,
+        Feature.NAMESPACE: 0.3,
+        Feature.DRAFTS: 0.25,
+        Feature.ABORT: 0.3,
+        Feature.DATA_PARALLEL: 0.15,
+    },
+    Load.DEEP: {Feature.DATA_PARALLEL: 0.4},
+    Load.WIDE: {Feature.DATA_PARALLEL: 0.15},
+    Load.LONG: {Feature.DATA_PARALLEL: 0.15},
+    Load.STREAM: {Feature.DATA_PARALLEL: 0.15, Feature.PRIORITY: 0.25},
+    Load.PATIENT: {Feature.STOP_TOKEN: 0.1, Feature.DRAFTS: 0.15, Feature.DATA_PARALLEL: 0.5},
+}
+"""A load wants the features that feed its kind of strain, and seldom those that relieve it."""
 
 
 def generate(subject: Subject, dice: Dice, shape: Shape = ANY) -> Scenario:
-    load = shape.load or dice.pick(_LOADS)
+    load = shape.load or dice.pick(LARGE if dice.chance(0.06) else SMALL)
     if load in _CONTENDED:
         shape = evolve(shape, seats=shape.seats or Room.AMPLE, pool=shape.pool or Room.TIGHT)
     features = _features(subject, dice, shape, load)
     config = subject.fit(_config(subject, dice, shape, load, features))
     author = Author(subject, dice, config, features)
     requests = author.requests(load)
-    horizon = max((request.arrives for request in requests), default=0) + 8
-    resets = dice.between(1, 2 + horizon // 32) if Feature.CACHE_RESET in features else 0
-    return Scenario(config, requests, sorted({dice.between(1, horizon) for _ in range(resets)}))
+    resets = _resets(dice, requests) if Feature.CACHE_RESET in features and requests else ()
+    return Scenario(config, requests, resets)
 
 
 def regenerate(subject: Subject, dice: Dice, model: Scenario) -> Scenario:
     """New sizes and requests, under the switches and options of a scenario that proved fruitful."""
     on = subject.features_of(Scenario(model.config, ()))
     off = CONFIG_SWITCHES.keys() - on
-    load = dice.pick((Load.TINY, Load.DUEL, Load.MICE, Load.MICE, Load.SMALL))
+    load = dice.pick((*SMALL, Load.MICE))
     shape = Shape(load=load, on=sorted(on), off=sorted(off), options=model.config.options)
     return generate(subject, dice, shape)
+
+
+def _resets(dice: Dice, requests: list[ScriptedRequest]) -> list[int]:
+    """At any time, or in the lull before an arrival, which is when most engines agree to one."""
+    horizon = requests[-1].arrives + 8
+    steps = {
+        dice.pick((dice.between(1, horizon), dice.pick(requests).arrives - 1))
+        for _ in range(dice.between(1, 2 + horizon // 16))
+    }
+    return sorted(step for step in steps if step >= 0)
 
 
 def _features(subject: Subject, dice: Dice, shape: Shape, load: Load) -> set[Feature]:
@@ -76,10 +99,8 @@ def _features(subject: Subject, dice: Dice, shape: Shape, load: Load) -> set[Fea
 
 
 def _likelihood(feature: Feature, density: float, load: Load) -> float:
-    if load in _CONTENDED and feature in _RELIEVING:
-        return density / 3
-    if load in _CONTENDED and feature in (*_USUAL, Feature.PRIORITY):
-        return 0.75
+    if (odds := _ODDS.get(load, {}).get(feature)) is not None:
+        return odds
     if feature in _USUAL:
         return density + 0.15
     return density / 2 if feature in _DISRUPTIVE else density
@@ -91,13 +112,15 @@ def _config(
     chunked = Feature.CHUNKED_PREFILL in features
     size = _block_size(dice, load)
     longest = _longest_request(dice, load, size, subject.profile.patience)
-    crowd = dice.between(12, 80) if load is Load.WIDE else 3 if load in _FEW else 6
+    crowd = dice.pick(_WIDTHS) if load is Load.WIDE else 3 if load in _FEW else 6
+
+    pool_odds, seat_odds, budget_odds = _AMPLE.get(load, (0.2, 0.5, 0.3))
 
     def is_ample(room: Room | None, usually: float) -> bool:
-        return dice.chance(_AMPLE.get(load, usually)) if room is None else room is Room.AMPLE
+        return dice.chance(usually) if room is None else room is Room.AMPLE
 
     blocks = -(-longest // size)
-    if is_ample(shape.pool, 0.2):
+    if is_ample(shape.pool, pool_odds):
         blocks = (blocks + 2) * dice.between(crowd, 2 * crowd + 2)
     else:
         blocks += _spare_blocks(dice, load, blocks * crowd)
@@ -106,17 +129,17 @@ def _config(
     model_len = dice.pick((longest, longest, blocks * size, blocks * size + dice.between(1, 4)))
     model_len = min(model_len, longest + beyond)
 
-    if is_ample(shape.seats, 0.5):
-        seats = crowd + dice.between(0, crowd)
+    if is_ample(shape.seats, seat_odds):
+        seats = crowd + dice.between(0, min(crowd, 6))
     else:
         seats = dice.between(crowd // 2 if load in _CROWDED else 1, crowd)
 
-    if is_ample(shape.budget, 0.3):
+    if is_ample(shape.budget, budget_odds):
         budget = max(model_len, longest * dice.between(1, crowd))
     elif chunked:
         budget = _chunk(dice, load, longest, seats)
     else:
-        budget = dice.between(max(2, longest // 2), longest + 2)
+        budget = dice.between(max(2, longest // 3), longest + 2)
     return Config(
         max_batch_tokens=budget,
         max_batch_requests=seats,
@@ -144,7 +167,7 @@ def _spare_blocks(dice: Dice, load: Load, demand: int) -> int:
 
 def _chunk(dice: Dice, load: Load, longest: int, seats: int) -> int:
     """A budget that splits prompts, though not into so many steps that the run gets slow."""
-    if load is Load.MICE:
+    if load in (Load.MICE, Load.ECHO):
         return dice.between(2, 2 + longest // 2)
     least = seats if load in _CROWDED else 1 + longest // 24
     return (dice.smallish if dice.chance(0.5) else dice.between)(least, longest + seats)
@@ -162,10 +185,12 @@ def _longest_request(dice: Dice, load: Load, size: int, patience: int) -> int:
             longest = size * dice.between(2, max(4, 10 // size))
         case Load.MICE:
             longest = size * dice.between(max(3, 8 // size), max(5, 18 // size))
-        case Load.DUEL:
+        case Load.DUEL | Load.ECHO:
             longest = size * dice.between(max(3, 5 // size), max(5, 12 // size))
         case Load.PATIENT:
-            longest = dice.between(patience + 8, 4 * patience + 16)
+            longest = (
+                patience + 16 + dice.pick((0, patience, patience, dice.between(0, 3 * patience)))
+            )
         case Load.DEEP:
             longest = dice.pick((300, 300, 600, 1100))
         case Load.WIDE | Load.LONG:
@@ -177,5 +202,5 @@ def _longest_request(dice: Dice, load: Load, size: int, patience: int) -> int:
 
 def _options(subject: Subject, dice: Dice) -> dict[str, Any]:
     options = subject.profile.options
-    density = dice.pick((0.3, 0.6, 1.0)) if options else 0
+    density = dice.pick((0.3, 0.7, 1.0)) if options else 0
     return {name: dice.pick(values) for name, values in options.items() if dice.chance(density)}

@@ -31,6 +31,14 @@ def mutate(
     return mutant.scenario()
 
 
+def probe(subject: Subject, dice: Dice, scenario: Scenario, moment: Moment) -> Scenario:
+    """The same run up to the moment, and then only a read of what the moment left in the cache."""
+    mutant = _Mutant(subject, dice, scenario, moment)
+    mutant.calm()
+    mutant.read_back()
+    return mutant.scenario()
+
+
 class _Mutant:
     """A scenario being edited. The request of the fragile moment is `requests[focus]`."""
 
@@ -99,12 +107,25 @@ class _Mutant:
         self.focus = requests.index(focus)
         self.requests, self.resets = requests, {step for step in self.resets if step <= self.step}
         for at, request in enumerate(requests):
-            if at == self.focus:
+            if at == self.focus or (request.aborts is not None and request.aborts <= self.step):
                 continue
-            if self.subject.has(Feature.ABORT) and self.dice.chance(0.5):
-                self._edit(at, aborts=min(self.step + 1, request.aborts or self.step + 1))
+            if self.subject.has(Feature.ABORT):
+                self._edit(at, aborts=self.step + 1)
             else:
                 self._edit(at, max_tokens=min(request.max_tokens, self.step + 1 - request.arrives))
+
+    def read_back(self) -> None:
+        """A request arrives after the moment, with all the tokens that the focus could have."""
+        focus = self.requests[self.focus]
+        said = shadow.continuation(focus.namespace, focus.prompt, focus.max_tokens + 1)
+        prompt = (focus.prompt + said)[: max(1, self.subject.largest_request(self.config) - 1)]
+        arrives = self.step + self.dice.between(1, 2)
+        if self.subject.has(Feature.CACHE_RESET) and self.dice.chance(0.25):
+            self.resets.add(arrives)
+            arrives += 1
+        self.requests.append(
+            evolve(focus, prompt=prompt, max_tokens=1, arrives=arrives, aborts=None)
+        )
 
     def drop(self) -> None:
         at = self.dice.below(len(self.requests))
@@ -204,7 +225,7 @@ _MOVES: Sequence[tuple[Callable[[_Mutant], None], Feature | None]] = (
     *[(_Mutant.move_limit, None)] * 3,
     *[(_Mutant.squeeze_pool, None)] * 3,
     (_Mutant.squeeze_budget, None),
-    *[(_Mutant.calm, None)] * 3,
+    (_Mutant.calm, None),
     *[(_Mutant.switch, None)] * 2,
     *[(_Mutant.abort, Feature.ABORT)] * 2,
     (_Mutant.drop, None),

@@ -8,10 +8,10 @@ from attrs import evolve
 from stepcheck import shadow
 from stepcheck.prompts import private_prompt
 from stepcheck.search.dice import Dice
-from stepcheck.search.shapes import Load
+from stepcheck.search.shapes import LARGE, Load
 from stepcheck.subject import Subject
 from stepcheck_spec.profile import Feature
-from stepcheck_spec.records import Config
+from stepcheck_spec.records import TOKEN_IDS, Config
 from stepcheck_spec.scenario import ScriptedRequest
 
 NAMESPACES = (None, "x", "y")
@@ -42,6 +42,9 @@ class Author:
         self._largest = subject.largest_request(config)
         self._kinship = dice.pick((0.2, 0.6, 0.9)) if config.prefix_cache else 0.1
         self._ever_more_urgent = config.priority and dice.chance(0.5)
+        self._preamble: tuple[int, ...] = ()
+        """A system prompt, with which most requests begin."""
+        self._lopsided = dice.pick((0.0, 0.3, 0.9)) if config.ranks > 1 else 0.0
         self._aborting = dice.pick((0.2, 0.5)) if Feature.ABORT in features else 0.0
 
     def requests(self, load: Load) -> list[ScriptedRequest]:
@@ -49,14 +52,25 @@ class Author:
             return []
         dice = self._dice
         count = self._count(load)
-        pace = dice.pick((1, 2, 3) if load in (Load.STREAM, Load.LONG) else (0, 1, 2, 4, 10))
-        pace = min(pace, 1) if load is Load.WIDE else pace
+        self._kinship = 0.9 if load is Load.ECHO else self._kinship
+        pace = dice.pick((0, 1, 1, 2) if load in (Load.STREAM, Load.LONG) else (0, 1, 2, 4, 10))
+        pace = dice.pick((0, 0, 1)) if load is Load.WIDE else pace
         pace = min(pace, 2) if load in (Load.DUEL, Load.MICE) else pace
+        pace = dice.pick((4, 4, self._patience)) if load is Load.PATIENT else pace
+        if (
+            self._config.prefix_cache
+            and load is not Load.ECHO
+            and dice.chance(0.4 if load in LARGE else 0.1)
+        ):
+            blocks = dice.smallish(1, (self._largest - 2) // self._config.block_size)
+            self._preamble = private_prompt(499, blocks * self._config.block_size)
         requests: list[ScriptedRequest] = []
         arrives, steady = 0, load in (Load.STREAM, Load.MICE)
         for index, name in enumerate(request_ids(count)):
             requests.append(self.request(name, arrives, requests, self._lengths(load, index)))
-            arrives += dice.pick((1, pace, 1)) if steady else dice.between(0, pace)
+            arrives += dice.pick((1, pace, pace)) if steady else dice.between(0, pace)
+            if load is Load.ECHO and dice.chance(0.7):
+                arrives += self._lifetime(requests[-1].prompt, requests[-1].max_tokens)
         return requests
 
     def request(
@@ -68,12 +82,15 @@ class Author:
     ) -> ScriptedRequest:
         """Given `lengths`, it has that prompt length and `max_tokens`, as far as they fit."""
         dice, features = self._dice, self._features
-        oversize = Feature.OVERSIZE in features and not lengths and dice.chance(0.3)
+        oversize = Feature.OVERSIZE in features and not lengths and dice.chance(0.35)
         largest = self._largest + (self._excess() if oversize else 0)
         length = min(lengths[0] if lengths else self._length(largest - 1), largest - 1)
+        length = largest - 1 if oversize and dice.chance(0.5) else length
         kin = dice.pick(others) if others and dice.chance(self._kinship) else None
         prompt = self.resembling(kin, length) if kin else self._fresh(len(others), length)
-        prompt = prompt[: length if lengths else largest - 1]
+        prompt = prompt[: min(length + 1, largest - 1) if lengths else largest - 1]
+        if self._preamble and dice.chance(0.9):
+            prompt = (self._preamble + prompt[:2])[: max(1, largest - 2)]
         room = largest - len(prompt)
         max_tokens = min(room, lengths[1] if lengths else self._max_tokens(len(prompt), room))
         max_tokens = room if oversize else max_tokens
@@ -85,10 +102,9 @@ class Author:
             stop_token = shadow.continuation(namespace, prompt, ahead)[-1]
         aborts = None
         if self._aborting and dice.chance(self._aborting):
-            chunks = -(-len(prompt) // self._config.max_batch_tokens)
-            aborts = arrives + dice.smallish(0, chunks + max_tokens + 3)
+            aborts = arrives + dice.smallish(0, self._lifetime(prompt, max_tokens))
         rank = dice.below(self._config.ranks) if self._config.ranks > 1 else 0
-        if rank and dice.chance(0.3):
+        if rank and dice.chance(self._lopsided):
             rank = kin.rank if kin else 0
         priority = (
             dice.between(0, 2) if self._config.priority and Feature.PRIORITY in features else 0
@@ -107,23 +123,34 @@ class Author:
             aborts=aborts,
         )
 
+    def _lifetime(self, prompt: tuple[int, ...], max_tokens: int) -> int:
+        """The steps that a request takes if it is alone, with a little to spare."""
+        config = self._config
+        return len(prompt) // config.max_batch_tokens + max_tokens + config.overlap + 2
+
     def _count(self, load: Load) -> int:
         seats, ranks = self._config.max_batch_requests, self._config.ranks
         low, high = {
             Load.TINY: (2, 3 + ranks),
             Load.DUEL: (1 + ranks, 2 + 2 * ranks),
             Load.MICE: (3, 6 + 2 * ranks),
+            Load.ECHO: (2, 5),
             Load.SMALL: (3, 8 + 2 * ranks),
             Load.PATIENT: (2, 3 + ranks),
             Load.STREAM: (self._patience + 6, 2 * self._patience + 8),
-            Load.WIDE: (min(seats, 100), min(seats, 100) + 24),
-            Load.LONG: (100, 320),
+            Load.WIDE: (min(seats, 300), min(seats, 300) + 16),
+            Load.LONG: (240, 330),
             Load.DEEP: (2, 5),
         }[load]
         return self._dice.between(low, high)
 
     def _lengths(self, load: Load, index: int) -> tuple[int, int] | None:
         dice = self._dice
+        if load is Load.ECHO:
+            max_tokens = dice.pick((1, 2, dice.smallish(1, self._largest // 2)))
+            return max(
+                1, self._largest - max_tokens - dice.smallish(0, self._largest // 2)
+            ), max_tokens
         if load is Load.MICE and index:
             return dice.between(1, self._config.block_size + 1), dice.between(1, 4)
         if load is Load.MICE or (load is Load.DUEL and dice.chance(0.7)):
@@ -132,16 +159,20 @@ class Author:
             short = dice.pick((1, dice.smallish(1, size - 1)))
             return dice.pick(((size - short, short), (size - short, short), (short, size - short)))
         if load is Load.PATIENT:
-            marathon = index == 0 or dice.chance(0.3)
+            marathon = index == 0 or dice.chance(0.15)
             return dice.between(1, 5), self._largest if marathon else dice.between(1, 4)
-        if load is Load.STREAM and (index < 2 or dice.chance(0.95)) and index != 2:
-            return dice.between(1, 3), self._largest if index == 0 else dice.between(1, 3)
+        if load is Load.STREAM and index < 3:
+            return (dice.between(1, 3), self._largest) if dice.chance(0.6) else None
+        if load in (Load.STREAM, Load.LONG) and dice.chance(0.9):
+            return dice.between(1, 3), dice.between(1, 3)
         return None
 
     def _excess(self) -> int:
         config = self._config
         ceilings = (config.max_model_len, config.num_blocks * config.block_size)
-        beyond = self._dice.pick((self._largest, *ceilings)) + self._dice.between(1, 3)
+        beyond = self._dice.pick((self._largest, self._largest, *ceilings)) + self._dice.between(
+            1, 3
+        )
         return max(1, min(beyond - self._largest, 2 * self._largest))
 
     def _length(self, most: int) -> int:
@@ -182,7 +213,7 @@ class Author:
     def resembling(self, kin: ScriptedRequest, length: int) -> tuple[int, ...]:
         dice = self._dice
         stranger = private_prompt(dice.between(500, 507), length)
-        match dice.below(6):
+        match dice.below(8):
             case 0 | 1:
                 return kin.prompt
             case 2:  # the next turn of a conversation
@@ -194,5 +225,21 @@ class Author:
             case 4:
                 shared = self._length(len(kin.prompt))
                 return kin.prompt[:shared] + stranger[: max(1, length - shared)]
-        at = self._length(len(kin.prompt)) - 1
-        return (*kin.prompt[:at], stranger[0], *kin.prompt[at + 1 :])
+        return self._near_miss(kin.prompt)
+
+    def _near_miss(self, prompt: tuple[int, ...]) -> tuple[int, ...]:
+        """A prompt that a careless hash would take for this one, in whole or from some block on."""
+        dice, size, tokens = self._dice, self._config.block_size, list(prompt)
+        at = dice.smallish(0, len(prompt) - 1)
+        edge = at - at % size
+        match dice.below(5):
+            case 0:
+                tokens[at : at + 2] = reversed(tokens[at : at + 2])
+            case 1:
+                del tokens[edge : edge + size]
+            case 2:
+                tokens[edge:edge] = tokens[edge : edge + size]
+            case _:
+                flipped = tokens[at] ^ dice.pick((1, 1 << 8, 1 << dice.between(1, 13)))
+                tokens[at] = flipped if flipped in TOKEN_IDS else TOKEN_IDS[at % 9]
+        return tuple(tokens) or prompt

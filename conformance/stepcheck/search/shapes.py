@@ -18,6 +18,8 @@ class Load(Enum):
     """Two to four requests that run together, and outgrow their pool while they do."""
     MICE = auto()
     """One request that needs about the whole pool, and small ones that keep getting in its way."""
+    ECHO = auto()
+    """Requests that come one after another, with prompts that repeat or nearly do."""
     SMALL = auto()
     """Up to a dozen requests, in a pool of a dozen or two blocks."""
     PATIENT = auto()
@@ -30,6 +32,10 @@ class Load(Enum):
     """Hundreds of requests and steps."""
     DEEP = auto()
     """Prompts and outputs of hundreds of tokens, in hundreds of blocks."""
+
+
+SMALL = (Load.TINY, Load.DUEL, Load.MICE, Load.ECHO, Load.SMALL)
+LARGE = (Load.PATIENT, Load.STREAM, Load.WIDE, Load.LONG, Load.DEEP)
 
 
 class Room(Enum):

@@ -33,6 +33,9 @@ class Twist(IntEnum):
     DROPPED_IN_FLIGHT = auto()
     PARTIAL_CHUNK_AHEAD_OF_OTHERS = auto()
     OUTRANKED = auto()
+    PREEMPTED_MID_PREFILL = auto()
+    """This shows only when the request resumes, and is then dated back to when it was dropped."""
+    PREEMPTED_DECODING = auto()
     RETURNED = auto()
     RESUMED = auto()
     RESUMED_ON_A_HIT = auto()
@@ -45,6 +48,7 @@ class Twist(IntEnum):
     REACHED_MODEL_LENGTH = auto()
     RAN_AFTER_ITS_END = auto()
     ABORTED = auto()
+    ABORTED_MID_PREFILL = auto()
     ABORTED_IN_FLIGHT = auto()
     STOPPED = auto()
     STOPPED_WITHIN_DRAFTS = auto()
@@ -54,11 +58,24 @@ class Twist(IntEnum):
     OUTLIVED_A_REFUSED_RESET = auto()
 
 
+LEAVING_BLOCKS = frozenset(
+    {
+        Twist.PREEMPTED_MID_PREFILL,
+        Twist.PREEMPTED_DECODING,
+        Twist.ABORTED_MID_PREFILL,
+        Twist.ABORTED_IN_FLIGHT,
+        Twist.STOPPED_WITHIN_DRAFTS,
+        Twist.RAN_AFTER_ITS_END,
+        Twist.REACHED_MAX_TOKENS,
+    }
+)
+"""A request gives up its blocks, which may leave them wrongly cached."""
+
 Situation: TypeAlias = tuple[int, int]
-"""A twist, and a hash of its circumstances. Being of small ints, it is the same in every process."""
+"""A twist, and a hash of its circumstances. Made of ints, it is the same in every process."""
 
 Moment: TypeAlias = tuple[int, str, int, int]
-"""Where a run was fragile: a step, a request's id, and the tokens and blocks of that step's rows."""
+"""Where a run was fragile: a step, a request's id, and that step's tokens and blocks."""
 
 
 @define
@@ -82,7 +99,7 @@ class Situations(Observer):
         self._now: dict[int, str] = {}
         """The twists of the current step, each with a request that had it."""
         self._pending: list[tuple[str, int, tuple[int, ...]]] = []
-        self._step = 0
+        self._step = self._reset_at = 0
 
     def saw(self, event: Event, checker: Checker) -> None:
         ledger = checker.ledger
@@ -97,9 +114,9 @@ class Situations(Observer):
                 if self._config.priority:
                     self._outrank(request, ledger)
             case Aborted(name):
-                flying = self._in_flight(ledger.lives[name])
-                self._note(name, Twist.ABORTED_IN_FLIGHT if flying else Twist.ABORTED)
+                self._note(name, self._abort(ledger.lives[name]))
             case CacheReset(voided):
+                self._reset_at = self._step if voided else self._reset_at
                 twist = Twist.OUTLIVED_A_RESET if voided else Twist.OUTLIVED_A_REFUSED_RESET
                 for name in ledger.open:
                     self._note(name, twist)
@@ -123,6 +140,8 @@ class Situations(Observer):
             hit = Twist.STARTED_ON_A_FULL_HIT if start + 1 >= known else Twist.STARTED_ON_A_HIT
             self._note(name, hit if start else Twist.STARTED, known)
         elif start != track.end:
+            if start < track.end:
+                self._note_preemption(life, track)
             hit = Twist.RESUMED_FURTHER_ON if start > track.end else Twist.RESUMED_ON_A_HIT
             self._note(name, hit if start else Twist.RESUMED, known)
         elif track.dropped:
@@ -179,6 +198,21 @@ class Situations(Observer):
         if track.end < len(life.history.tokens) - 1:
             return Twist.DROPPED_MID_PREFILL
         return Twist.DROPPED_IN_FLIGHT if self._in_flight(life) else Twist.DROPPED_DECODING
+
+    def _abort(self, life: Life) -> Twist:
+        if self._in_flight(life):
+            return Twist.ABORTED_IN_FLIGHT
+        return Twist.ABORTED_MID_PREFILL if life.furthest and not life.prefilled else Twist.ABORTED
+
+    def _note_preemption(self, life: Life, track: _Track) -> None:
+        """It went back. Unless a reset was the cause, it was preempted after its previous row."""
+        if life.last_row_at is None or life.last_row_at < self._reset_at:
+            return
+        prefilling = track.end < len(life.history.tokens) - 1
+        twist = Twist.PREEMPTED_MID_PREFILL if prefilling else Twist.PREEMPTED_DECODING
+        config = self._config
+        moment = life.last_row_at + 1, life.id, config.max_batch_tokens, config.num_blocks
+        self.reached.setdefault((int(twist), hash((track.recent, self._switches))), moment)
 
     def _in_flight(self, life: Life) -> bool:
         return len(life.history.tokens) > life.history.settled

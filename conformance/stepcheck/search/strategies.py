@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stepcheck.search.dice import Dice
 from stepcheck.search.generate import generate
-from stepcheck.search.shapes import Load, Shape
+from stepcheck.search.shapes import SMALL, Shape
 from stepcheck.subject import Subject
 from stepcheck_spec.scenario import Scenario
 
@@ -31,5 +31,5 @@ class _DrawnDice(Dice):
 @st.composite
 def scenarios(draw: st.DrawFn, subject: Subject, shape: Shape) -> Scenario:
     """Scenarios of one shape that an engine can take. They are small, unless the shape says so."""
-    load = shape.load or draw(st.sampled_from((Load.TINY, Load.DUEL, Load.MICE, Load.SMALL)))
+    load = shape.load or draw(st.sampled_from(SMALL))
     return generate(subject, _DrawnDice(draw), evolve(shape, load=load))

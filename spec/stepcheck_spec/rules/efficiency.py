@@ -138,8 +138,9 @@ class PrefixReuse(Rule):
         "hit": (
             "With the prefix cache on, and while all the requests that a rank was ever given fit "
             "its pool at full length, a request's first row skips the whole blocks that it shares "
-            "with the prompt of one that was served, since the last reset, before it was "
-            "submitted. It may compute its last token's block again, and one more with drafts."
+            "with the prompt of one that was served, before it was "
+            "submitted and since a reset was last asked for. "
+            "It may compute its last token's block again, and one more with drafts."
         ),
     }
     exercised_when = "such a hit was due"

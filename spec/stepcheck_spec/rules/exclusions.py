@@ -14,12 +14,16 @@ _NOT_QUEUED = _CHECKED - {Reason.QUEUED}
 
 @define(eq=False)
 class ExclusionReason(Rule):
-    """No reason in `excluded` is refuted by the run. Any other reason is shown, not checked."""
+    """No reason in `excluded` is refuted by the run.
+
+    Any other reason is shown, not checked. Nor are the numbers, or a request that has ended.
+    """
 
     id = "exclusion-reason"
     clauses: ClassVar = {
         "token-budget": (
-            "The rank's tokens in that step, plus the request's next row, exceed the budget."
+            "The rank's tokens in that step, plus the request's next row, exceed the budget. "
+            "That row is taken at its largest: with every draft, and with no prefix hit."
         ),
         "request-limit": "The rank's rows, or its requests that may hold blocks, reach the limit.",
         "cache-capacity": (

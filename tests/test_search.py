@@ -1,0 +1,110 @@
+"""The search finds faults by itself, and shrinks them. Counts, not clocks, bound every test."""
+
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from attrs import evolve
+
+from benchmarks.faults import CATALOGUE
+from examples.minimal_engine import MinimalEngine
+from stepcheck import Batch
+from stepcheck.lab import Allowance, Lab, Spent
+from stepcheck.sandbox import Sandbox
+from stepcheck.search import corpus
+from stepcheck.search.dice import Dice
+from stepcheck.search.exhaustive import SCOPES
+from stepcheck.search.explorer import Explorer
+from stepcheck.subject import Subject
+from stepcheck_adapters.reference import Reference
+from stepcheck_spec.profile import Feature
+
+
+def explore(engine, until, scenarios=6000):
+    subject = Subject(engine.__name__, engine)
+    with Sandbox(engine) as sandbox:
+        lab = Lab(subject, sandbox)
+        lab.allowance = Allowance(scenarios)
+        explorer = Explorer(lab, Dice(0))
+        with suppress(Spent):
+            while not until(lab.tally):
+                explorer.explore()
+        return explorer, [lab.shrink(finding) for finding in lab.tally.findings.values()]
+
+
+SMALL_FAULTS = [fault for fault in CATALOGUE if len(fault.witness.requests) <= 2]
+
+
+@pytest.mark.parametrize("fault", SMALL_FAULTS[::3], ids=lambda fault: fault.name)
+def test_a_fault_is_found_without_the_corpus_and_shrunk(fault):
+    _, findings = explore(fault.engine(), until=lambda tally: tally.findings)
+    assert findings
+    assert len(findings[0].scenario.requests) <= 3
+
+
+def test_a_frequent_failure_does_not_hide_a_rare_one():
+    class TwoBugs(MinimalEngine):
+        def abort(self, request_id):
+            raise NotImplementedError
+
+        def step(self):
+            step = super().step()
+            if self.config.block_size == 3 and list(step.excluded.values())[2:]:
+                self.executor.run(Batch([], rank=1))
+            return step
+
+    _, findings = explore(TwoBugs, until=lambda tally: len(tally.findings) > 1)
+    assert {finding.violation.rule for finding in findings} == {"no-crash", "batch-shape"}
+
+
+def test_shrinking_drops_every_needless_feature():
+    class CrashesOnAbort(Reference):
+        def abort(self, request_id):
+            raise NotImplementedError
+
+    _, [finding] = explore(CrashesOnAbort, until=lambda tally: tally.findings)
+    [request] = finding.scenario.requests
+    assert (len(request.prompt), request.max_tokens, request.aborts) == (1, 1, 0)
+    assert Subject("reference", Reference).features_of(finding.scenario) == {Feature.ABORT}
+
+
+def test_the_search_asks_only_for_what_the_engine_takes():
+    class Picky(MinimalEngine):
+        profile = evolve(MinimalEngine.profile, features={"abort"})
+
+        @classmethod
+        def fit(cls, config):
+            return evolve(config, block_size=4, chunked_prefill=True)
+
+        def submit(self, request):
+            assert self.config == self.fit(self.config)
+            assert len(request.prompt) + request.max_tokens <= self.largest_request(self.config)
+            assert (request.stop_token, request.namespace, request.priority) == (None, None, 0)
+            super().submit(request)
+
+    assert explore(Picky, until=lambda tally: tally.findings, scenarios=1000)[1] == []
+
+
+def test_a_scope_has_every_scenario_once():
+    subject = Subject("reference", Reference)
+    scenarios = list(SCOPES[0].scenarios(subject))
+    # With n request sizes there are n + 2n^2 scripts. Chunking or a budget of 3 gives n = 3, in 4
+    # configs; a budget of 2 without chunking gives n = 1. Each comes with one seat and with two.
+    assert len(set(scenarios)) == len(scenarios) == 2 * (4 * 21 + 3)
+
+
+def test_what_a_search_keeps_can_be_resumed_by_an_engine_with_fewer_features(tmp_path):
+    explorer, _ = explore(Reference, until=lambda tally: False, scenarios=200)
+    kept = list(islice(explorer.keepsakes(), 2000))
+    corpus.keep(tmp_path / "kept.jsonl", kept)
+    assert list(corpus.kept(Subject("reference", Reference), tmp_path / "kept.jsonl")) == kept
+    minimal = Subject("minimal", MinimalEngine)
+    fewer = list(corpus.kept(minimal, tmp_path / "kept.jsonl"))
+    assert 0 < len(fewer) < len(kept)
+    assert not any(map(minimal.objection, fewer))
+
+
+def test_the_built_in_corpus_is_played_whole_on_an_engine_with_every_feature():
+    played = list(corpus.built_in(Subject.named("reference", Path.cwd())))
+    assert len(played) == len(list(corpus.FOLDER.glob("*.json"))) > 60
