@@ -4,6 +4,7 @@ Run it in the engine's environment: `python -m benchmarks.real_bugs vllm kv-inte
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -16,6 +17,7 @@ from stepcheck.lab import Lab
 from stepcheck.naming import find_engine
 from stepcheck.sandbox import Sandbox
 from stepcheck.subject import Subject
+from stepcheck.tally import Finding
 
 
 def main() -> None:
@@ -25,22 +27,23 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--uniform", action="store_true", help="run the baseline instead")
+    parser.add_argument("--saying", default="", help="words in the failure's message")
     arguments = parser.parse_args()
     base = find_engine(arguments.engine, Path.cwd())
     engine = type(base.__name__, (base,), {"profile": evolve(base.profile, known=())})
 
+    def wanted(finding: Finding) -> bool:
+        violation = finding.violation
+        cause = f"{violation.rule}/{violation.clause}"
+        return cause.startswith(arguments.cause) and arguments.saying in violation.message
+
     for seed in range(arguments.seeds):
-        random = Random(seed)
         result = hunt(
             engine,
             seed=seed,
             seconds=arguments.seconds,
-            wanted=lambda it: f"{it.violation.rule}/{it.violation.clause}".startswith(
-                arguments.cause
-            ),
-            draw=(lambda subject, random=random: uniform(subject, random))
-            if arguments.uniform
-            else None,  # type: ignore[misc]
+            wanted=wanted,
+            draw=partial(uniform, random=Random(seed)) if arguments.uniform else None,
         )
         outcome = "found" if result.finding else "missed"
         print(

@@ -18,15 +18,21 @@ _LIMITS = ("num_blocks", "num_blocks", "max_batch_tokens", "max_batch_requests",
 _CROWD = 6
 
 
-def mutate(
-    subject: Subject, dice: Dice, scenario: Scenario, moment: Moment, grow: bool = True
-) -> Scenario:
+def mutate(subject: Subject, dice: Dice, scenario: Scenario, moment: Moment) -> Scenario:
     mutant = _Mutant(subject, dice, scenario, moment)
     if len(scenario.requests) > _CROWD and dice.chance(0.8):
         mutant.crop()
     moves = [move for move, needs in _MOVES if needs is None or subject.has(needs)]
-    moves = moves if grow else [move for move in moves if move is not _Mutant.newcomer]
     for _ in range(dice.pick((1, 1, 2, 2, 3, 4))):
+        dice.pick(moves)(mutant)
+    return mutant.scenario()
+
+
+def reshape(subject: Subject, dice: Dice, scenario: Scenario) -> Scenario:
+    """Other lengths, times and limits, with no request or feature added."""
+    mutant = _Mutant(subject, dice, scenario, (0, dice.pick(scenario.requests).id, 0, 0))
+    moves = (_Mutant.resize, _Mutant.resize, _Mutant.move_limit, _Mutant.retime, _Mutant.tighten)
+    for _ in range(dice.between(1, 4)):
         dice.pick(moves)(mutant)
     return mutant.scenario()
 

@@ -8,13 +8,13 @@ from attrs import evolve
 
 from stepcheck.prompts import private_prompts
 from stepcheck.search.dice import Dice
-from stepcheck.search.mutate import mutate
+from stepcheck.search.mutate import reshape
 from stepcheck.search.requests import renamed
 from stepcheck.subject import CONFIG_SWITCHES, REQUEST_SWITCHES, Subject
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _LIMITS = ("num_blocks", "max_model_len", "max_batch_tokens", "max_batch_requests", "block_size")
-_JUMPS = 400
+_JUMPS_EACH = 60
 
 Pass = Callable[[Scenario], Iterator[Scenario]]
 
@@ -47,7 +47,7 @@ class Shrinker:
 
     def shrink(self) -> Scenario:
         self._descend()
-        while len(self.best.requests) > 2 and self._jump():
+        while self._jump():
             self._descend()
         for tidy in (_in_order_of_arrival, _with_private_prompts):
             for candidate in tidy(self.best):
@@ -61,13 +61,12 @@ class Shrinker:
             pass
 
     def _jump(self) -> bool:
-        """Leave a local minimum: drop a request, and mutate the rest until they fail without it."""
-        dice, start = Dice(len(self.best.requests)), self.best
-        for _ in range(_JUMPS):
-            fewer = dice.pick(list(_fewer_requests(start)))
-            limits = fewer.config.max_batch_tokens, fewer.config.num_blocks - 1
-            moment = (dice.below(8), dice.pick(fewer.requests).id, *limits)
-            if self._take(mutate(self._subject, dice, fewer, moment, grow=False)):
+        """Leave a local minimum: drop a request or a feature, and reshape what is left."""
+        dice, start = Dice(len(self._tried)), self.best
+        simpler = [*_fewer_requests(start), *_fewer_features(start)]
+        simpler = [each for each in simpler if each.requests and size(each)[:2] < size(start)[:2]]
+        for _ in range(_JUMPS_EACH * min(len(simpler), 8)):
+            if self._take(reshape(self._subject, dice, dice.pick(simpler))):
                 return True
         return False
 
