@@ -16,6 +16,8 @@ from stepcheck.search import corpus
 from stepcheck.search.dice import Dice
 from stepcheck.search.exhaustive import SCOPES
 from stepcheck.search.explorer import Explorer
+from stepcheck.search.generate import generate
+from stepcheck.search.shapes import Load, Shape
 from stepcheck.subject import Subject
 from stepcheck_adapters.reference import Reference
 from stepcheck_spec.profile import Feature
@@ -84,6 +86,22 @@ def test_the_search_asks_only_for_what_the_engine_takes():
             super().submit(request)
 
     assert explore(Picky, until=lambda tally: tally.findings, scenarios=1000)[1] == []
+
+
+def test_requests_span_blocks_even_if_the_engine_insists_on_large_ones_and_a_reserve():
+    class Large(MinimalEngine):
+        @classmethod
+        def fit(cls, config):
+            return evolve(config, block_size=64)
+
+        @classmethod
+        def largest_request(cls, config):
+            return super().largest_request(config) - 100
+
+    subject, dice = Subject("large", Large), Dice(0)
+    scenarios = [generate(subject, dice, Shape(load=Load.TINY)) for _ in range(100)]
+    spanning = [any(len(request.prompt) > 64 for request in each.requests) for each in scenarios]
+    assert sum(spanning) > 50
 
 
 def test_a_scope_has_every_scenario_once():

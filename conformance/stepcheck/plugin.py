@@ -58,7 +58,7 @@ def pytest_load_initial_conftests(
     """Registering `--engine` would break a project that has its own, so take it if unclaimed."""
     yield
     flags = [at for at, arg in enumerate(args) if arg.partition("=")[0] == "--engine"]
-    if flags and parser.parse_known_and_unknown_args(["--engine=?"])[1]:
+    if flags and args[flags[0]] in parser.parse_known_and_unknown_args(args)[1]:
         for at in flags:
             args[at] = args[at].replace("--engine", "--stepcheck-engine", 1)
 

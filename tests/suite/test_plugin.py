@@ -182,7 +182,8 @@ def test_an_entry_point_names_an_engine(project):
 
 
 def test_another_project_keeps_its_own_engine_flag_and_imports_nothing(project):
-    project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--engine')")
+    option = "parser.addoption('--engine', choices=['postgres'])"
+    project.write("conftest.py", f"def pytest_addoption(parser): {option}")
     project.write(
         "test_theirs.py",
         """

@@ -4,6 +4,7 @@ Each scenario uses its own subset of the features (swarm testing), since a featu
 hides the bugs that need it off.
 """
 
+from functools import partial
 from typing import Any
 
 from attrs import evolve
@@ -12,6 +13,7 @@ from stepcheck.search.dice import Dice
 from stepcheck.search.requests import Author
 from stepcheck.search.shapes import LARGE, SMALL, Load, Room, Shape
 from stepcheck.subject import CONFIG_SWITCHES, Subject
+from stepcheck_spec.engine import Engine
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
@@ -61,7 +63,11 @@ def generate(subject: Subject, dice: Dice, shape: Shape = ANY) -> Scenario:
     if load in _CONTENDED:
         shape = evolve(shape, seats=shape.seats or Room.AMPLE, pool=shape.pool or Room.TIGHT)
     features = _features(subject, dice, shape, load)
-    config = subject.fit(_config(subject, dice, shape, load, features))
+    draw = partial(_config, subject, dice, shape, load, features)
+    wanted = draw(_block_size(dice, load))
+    if load not in _CROWDED and (size := subject.fit(wanted).block_size) != wanted.block_size:
+        wanted = draw(size)  # Or no request would reach the edge of a block.
+    config = _make_up_for_a_reserve(subject, wanted)
     author = Author(subject, dice, config, features)
     requests = author.requests(load)
     resets = _resets(dice, requests) if Feature.CACHE_RESET in features and requests else ()
@@ -107,10 +113,9 @@ def _likelihood(feature: Feature, density: float, load: Load) -> float:
 
 
 def _config(
-    subject: Subject, dice: Dice, shape: Shape, load: Load, features: set[Feature]
+    subject: Subject, dice: Dice, shape: Shape, load: Load, features: set[Feature], size: int
 ) -> Config:
     chunked = Feature.CHUNKED_PREFILL in features
-    size = _block_size(dice, load)
     longest = _longest_request(dice, load, size, subject.profile.patience)
     crowd = dice.pick(_WIDTHS) if load is Load.WIDE else 3 if load in _FEW else 6
 
@@ -154,6 +159,21 @@ def _config(
         ranks=dice.pick((2, 2, 2, 3, 4)) if Feature.DATA_PARALLEL in features else 1,
         options=_options(subject, dice) if shape.options is None else shape.options,
     )
+
+
+def _make_up_for_a_reserve(subject: Subject, wanted: Config) -> Config:
+    """Fit a config. If the engine then keeps much of it to itself, ask for that much more."""
+    config, meant = subject.fit(wanted), Engine.largest_request(wanted)
+    reserve = meant - subject.largest_request(config)
+    if 3 * reserve <= meant:
+        return config
+    larger = evolve(
+        config,
+        max_batch_tokens=config.max_batch_tokens + (0 if config.chunked_prefill else reserve),
+        num_blocks=config.num_blocks - (-reserve // config.block_size),
+        max_model_len=config.max_model_len + reserve,
+    )
+    return subject.fit(larger)
 
 
 def _spare_blocks(dice: Dice, load: Load, demand: int) -> int:
