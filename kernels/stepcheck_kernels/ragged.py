@@ -23,7 +23,8 @@ class RaggedBatch:
     """
 
     query_starts: Tensor
-    """`[rows + 1]`: row `r` owns the tokens from `query_starts[r]` up to `query_starts[r + 1]`."""
+    """`[rows + 1]`: row `r` owns the tokens from `query_starts[r]` up to `query_starts[r + 1]`.
+    Every token, padding too, must have a row."""
     context_lengths: Tensor
     """`[rows]`: the positions that each row attends to, its own queries included."""
     block_tables: Tensor
