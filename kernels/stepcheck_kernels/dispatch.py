@@ -6,7 +6,9 @@ check shapes and types only: keeping slots and blocks inside the cache is the ca
 
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from stepcheck_kernels import twins
@@ -24,7 +26,7 @@ def write_kv(
     expected = (len(slots), *key_cache.shape[1:])
     if not keys.shape == values.shape == expected:
         raise ValueError(f"keys are {keys.shape} and values {values.shape}; expected {expected}")
-    _backend(key_cache).write_kv(key_cache, value_cache, keys, values, slots)
+    _launch("write_kv", key_cache, value_cache, keys, values, slots)
 
 
 def copy_blocks(cache: Tensor, copies: Tensor, block_size: int) -> None:
@@ -36,7 +38,7 @@ def copy_blocks(cache: Tensor, copies: Tensor, block_size: int) -> None:
     if not cache.is_contiguous():
         raise ValueError("the cache must be contiguous")
     if len(copies):
-        _backend(cache).copy_blocks(cache, copies, block_size)
+        _launch("copy_blocks", cache, copies, block_size)
 
 
 def paged_attention(
@@ -56,9 +58,7 @@ def paged_attention(
     if heads % key_cache.shape[1] or head_size != key_cache.shape[2]:
         raise ValueError(f"queries of {queries.shape} do not fit a cache of {key_cache.shape}")
     scale = head_size**-0.5 if scale is None else scale
-    output: Tensor = _backend(queries).paged_attention(
-        queries, key_cache, value_cache, batch, scale
-    )
+    output: Tensor = _launch("paged_attention", queries, key_cache, value_cache, batch, scale)
     return output
 
 
@@ -70,6 +70,12 @@ def _check_caches(key_cache: Tensor, value_cache: Tensor, *operands: Tensor) -> 
     for tensor in (value_cache, *operands):
         if tensor.dtype != key_cache.dtype:
             raise ValueError(f"got {tensor.dtype} beside a key cache of {key_cache.dtype}")
+
+
+def _launch(name: str, first: Tensor, *rest: object) -> Any:
+    """Triton launches on the current device, which need not be the one that holds the tensors."""
+    with torch.cuda.device_of(first):
+        return getattr(_backend(first), name)(first, *rest)
 
 
 def _backend(tensor: Tensor) -> ModuleType:

@@ -24,6 +24,11 @@ ATTENTION = [
     (torch.bfloat16, 32, 8, 128, 16, 1),
     (torch.float16, 32, 8, 80, 3, 512),
     (torch.float16, 8, 1, 256, 1, 512),
+    (torch.float16, 8, 1, 256, 16, 1),
+    (torch.bfloat16, 32, 8, 128, 16, 5),
+    (torch.bfloat16, 9, 3, 64, 16, 8),
+    (torch.float32, 2, 2, 8, 4, 1),
+    (torch.float32, 4, 1, 256, 16, 1),
     (torch.float32, 9, 3, 64, 1, 512),
     (torch.float32, 32, 8, 128, 16, 1),
 ]

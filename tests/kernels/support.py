@@ -1,5 +1,8 @@
 """What the kernel tests share. Importing it skips a module where torch is missing."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -29,11 +32,31 @@ class Guarded:
         self.memory = torch.full((size,), torch.nan, dtype=tensor.dtype, device=device)
         self.tensor = self.memory[GUARD:-GUARD].view(tensor.shape).copy_(tensor)
 
-    def assert_holds(self, expected):
+    def assert_contained(self):
         assert self.memory[:GUARD].isnan().all(), "wrote before the tensor"
         assert self.memory[-GUARD:].isnan().all(), "wrote past the tensor"
+
+    def assert_holds(self, expected):
+        self.assert_contained()
         actual = self.tensor.cpu().double()
         torch.testing.assert_close(actual, expected.double(), rtol=0, atol=0, equal_nan=True)
+
+
+@contextmanager
+def guarded_allocations():
+    """Guards a launcher's own output and scratch too. They start as NaN, so a gap shows."""
+    made, original = [], torch.Tensor.new_empty
+
+    def new_empty(like, shape, **options):
+        if shape == 0:  # How the interpreter begins its copy of an argument.
+            return original(like, shape, **options)
+        made.append(Guarded(like.new_full(shape, torch.nan, **options), like.device))
+        return made[-1].tensor
+
+    with mock.patch.object(torch.Tensor, "new_empty", new_empty):
+        yield
+    for each in made:
+        each.assert_contained()
 
 
 def strided(tensor, layout):

@@ -3,7 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.kernels.support import Guarded, dtypes, examples, layouts, needs_gpu, strided, torch
+from tests.kernels.support import (
+    Guarded,
+    dtypes,
+    examples,
+    guarded_allocations,
+    layouts,
+    needs_gpu,
+    strided,
+    torch,
+)
 
 # isort: split
 from stepcheck_kernels import RaggedBatch, copy_blocks, paged_attention, write_kv
@@ -68,10 +77,10 @@ def check(backend, case):
     ]
     guarded = [Guarded(cache, device) for cache in caches]
     batch = RaggedBatch.build(query_lengths, context_lengths, tables, case.block_size, device)
+    queries = strided(queries.to(device), case.layout)
 
-    output = kernels.paged_attention(
-        strided(queries.to(device), case.layout), *(g.tensor for g in guarded), batch, case.scale
-    )
+    with guarded_allocations():
+        output = kernels.paged_attention(queries, *(g.tensor for g in guarded), batch, case.scale)
 
     assert output.dtype == case.dtype
     assert output.is_contiguous()
