@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from stepcheck import scenario_file, story
+from stepcheck.commands.generate import generate
 from stepcheck.errors import InputError, printable
 from stepcheck.sandbox import Sandbox
 from stepcheck.subject import Subject
@@ -49,3 +50,6 @@ def replay(file: Path, engine: str) -> None:
     size = f"{count(len(scenario.requests), 'request')}, {count(outcome.steps, 'step')}"
     waived = f" Broken but waived: {', '.join(sorted(outcome.waived))}." if outcome.waived else ""
     click.echo(printable(f"{engine} conforms: {size}.{waived}"))
+
+
+main.add_command(generate)
