@@ -32,7 +32,7 @@ class _Saver(Listener):
 def run_campaign(
     subject: Subject, settings: Settings, board: Board, seat: Seat, progress: Listener
 ) -> Evidence:
-    with Sandbox(subject.engine) as sandbox:
+    with Sandbox(subject.engine, model=settings.model) as sandbox:
         lab = Lab(subject, sandbox, _Saver(settings.folder), progress)
         board.once("smoke-test", lab.smoke_test)
         known = board.once("known", lambda: [_replay(lab, each) for each in subject.profile.known])

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from stepcheck import scenario_file, story
+from stepcheck import real_model, scenario_file, story
 from stepcheck.commands.generate import generate
 from stepcheck.errors import InputError, printable
 from stepcheck.sandbox import Sandbox
@@ -36,13 +36,14 @@ def main() -> None:
 @main.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--engine", required=True, help="A name, module:Class or file.py:Class.")
-def replay(file: Path, engine: str) -> None:
+@click.option("--model", is_flag=True, help="Also check the logits of a tiny real model.")
+def replay(file: Path, engine: str, model: bool) -> None:
     """Play the scenario in FILE, and explain the first rule that it breaks."""
     scenario = scenario_file.load(file)
     subject = Subject.named(engine, Path.cwd())
     if objection := subject.objection(scenario):
         raise InputError(f"{engine} cannot take {file} as it is: {objection}")
-    with Sandbox(subject.engine, show_output=True) as sandbox:
+    with Sandbox(subject.engine, show_output=True, model=model) as sandbox:
         outcome, events = sandbox.trace(scenario)
     if outcome.violation:
         click.echo(story.tell(outcome.violation, scenario.config, events))
@@ -50,6 +51,8 @@ def replay(file: Path, engine: str) -> None:
     size = f"{count(len(scenario.requests), 'request')}, {count(outcome.steps, 'step')}"
     waived = f" Broken but waived: {', '.join(sorted(outcome.waived))}." if outcome.waived else ""
     click.echo(printable(f"{engine} conforms: {size}.{waived}"))
+    if model:
+        click.echo(real_model.describe(outcome.compared, outcome.uncompared))
 
 
 main.add_command(generate)

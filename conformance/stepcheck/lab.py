@@ -7,6 +7,7 @@ from attrs import define, evolve
 
 from stepcheck import story
 from stepcheck.naming import adapter_fault
+from stepcheck.real_model import is_mismatch
 from stepcheck.runner import Outcome, last_requests
 from stepcheck.sandbox import Sandbox
 from stepcheck.search.shrink import Shrinker
@@ -93,6 +94,8 @@ class Lab:
         assert not violation or violation.rule != rule or self.known(scenario, violation), violation
 
     def known(self, scenario: Scenario, violation: Violation) -> Known | None:
+        if is_mismatch(violation):
+            return None  # A known failure is one that the shadow shows.
         for known in self.subject.profile.known:
             try:
                 if known.rule == violation.rule and (known.when is None or known.when(scenario)):
@@ -104,11 +107,12 @@ class Lab:
     def shrink(self, finding: Finding) -> Finding:
         """The smallest scenario with the same cause that is still not known, and its story."""
         cause = Cause.of(finding.violation)
+        shadow_only = not is_mismatch(finding.violation)
         self.allowance = Allowance(_SHRINK_SCENARIOS, time.time() + _SHRINK_SECONDS)
 
         def fails(scenario: Scenario) -> bool:
             self.allowance.spend()
-            violation = self._sandbox.play(scenario, hasty=True).violation
+            violation = self._sandbox.play(scenario, hasty=True, shadow_only=shadow_only).violation
             if violation is None or Cause.of(violation) != cause:
                 return False
             return not self.known(scenario, violation)
@@ -172,6 +176,8 @@ class Lab:
         if not fresh.violation or fresh.violation.rule == outcome.violation.rule:
             return outcome
         self._record(alone, fresh)
+        if is_mismatch(fresh.violation):
+            return outcome  # It was served.
         return evolve(
             outcome, violation=None, exercised=outcome.exercised - {outcome.violation.rule}
         )

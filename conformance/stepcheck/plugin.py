@@ -43,6 +43,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--stepcheck-no-corpus", action="store_true", help="Play generated scenarios only.")
     add("--stepcheck-strict", action="store_true", help="Fail a rule that was not exercised.")
     add(
+        "--stepcheck-model",
+        action="store_true",
+        help="Also run the batches on a tiny real model, and check its logits. Needs torch.",
+    )
+    add(
         "--stepcheck-report",
         metavar="DIR",
         default=".stepcheck",

@@ -10,6 +10,7 @@ from attrs import evolve, field, frozen
 from stepcheck import scenario_file
 from stepcheck.errors import printable
 from stepcheck.files import write_atomically
+from stepcheck.real_model import is_mismatch
 from stepcheck.settings import Settings
 from stepcheck.tally import Finding, Tally
 from stepcheck_spec import SPEC_VERSION
@@ -82,6 +83,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         profile, tally = self.evidence.profile, self.evidence.tally
+        rows = {"compared_rows": tally.compared, "uncompared_rows": tally.uncompared}
         return {
             "format": FORMAT,
             "spec": SPEC_VERSION,
@@ -89,6 +91,7 @@ class Report:
             "seed": self.settings.seed,
             "scenarios": tally.scenarios,
             "steps": tally.steps,
+            "model": rows if self.settings.model else None,
             "rules": {rule: self._result_json(rule) for rule in self.rules},
             "profile": {
                 "features": sorted(profile.features),
@@ -146,8 +149,9 @@ class Report:
         parts = []
         for index, finding in enumerate(findings):
             path = self.settings.folder / _file_name(finding.violation.rule, index)
+            flags = ["--model"] if is_mismatch(finding.violation) else []
             command = shlex.join(
-                ["stepcheck", "replay", str(path), "--engine", self.evidence.engine]
+                ["stepcheck", "replay", str(path), "--engine", self.evidence.engine, *flags]
             )
             requests, steps = len(finding.scenario.requests), finding.violation.step + 1
             size = f"{count(requests, 'request')}, {count(steps, 'step')}"

@@ -4,6 +4,7 @@ from typing import Self
 
 from attrs import evolve
 
+from stepcheck.real_model import RealModel
 from stepcheck.runner import Outcome, new_checker, outcome_of
 from stepcheck.worker import Pulse, Worker
 from stepcheck_spec.engine import Engine
@@ -17,9 +18,12 @@ _LEAST_WAIT = 0.25
 class Sandbox:
     """One worker process at a time, started when needed. Nothing outlives `close`."""
 
-    def __init__(self, engine: type[Engine], show_output: bool = False) -> None:
+    def __init__(
+        self, engine: type[Engine], show_output: bool = False, model: bool = False
+    ) -> None:
         self._engine = engine
         self._show_output = show_output
+        self._model = RealModel() if model else None
         self._pulse = Pulse()
         self._worker: Worker | None = None
         self._has_crashed = False
@@ -35,13 +39,15 @@ class Sandbox:
             self._worker.stop()
             self._worker = None
 
-    def play(self, scenario: Scenario, hasty: bool = False) -> Outcome:
+    def play(self, scenario: Scenario, hasty: bool = False, shadow_only: bool = False) -> Outcome:
         """With `hasty`, a call counts as hung once it is far slower than any call has been.
 
         That is for an engine known to hang, and its word is not good enough for a report.
         """
-        if self._has_crashed:
+        if self._model and not shadow_only:
             return self.trace(scenario, hasty)[0]
+        if self._has_crashed:
+            return self._record(scenario, hasty)[0]
         result = self._exchange(scenario, None, hasty)
         if isinstance(result, Outcome):
             return result
@@ -55,6 +61,12 @@ class Sandbox:
 
     def trace(self, scenario: Scenario, hasty: bool = False) -> tuple[Outcome, list[Event]]:
         """Play a scenario, and keep its events up to the first violation."""
+        outcome, events = self._record(scenario, hasty)
+        if self._model:
+            return self._model.review(outcome, events, new_checker(self._engine, scenario))
+        return outcome, events
+
+    def _record(self, scenario: Scenario, hasty: bool) -> tuple[Outcome, list[Event]]:
         events: list[Event] = []
         result = self._exchange(scenario, events, hasty)
         if isinstance(result, Crashed):

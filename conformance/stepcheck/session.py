@@ -32,6 +32,7 @@ class Session:
             seconds=config.option.stepcheck_time,
             corpus=not config.option.stepcheck_no_corpus,
             strict=config.option.stepcheck_strict,
+            model=config.option.stepcheck_model,
             folder=Path(config.option.stepcheck_report),
         )
         self._evidence: dict[str, Evidence] = {}

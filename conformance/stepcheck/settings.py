@@ -14,5 +14,7 @@ class Settings:
     """How long to search, in place of a count."""
     corpus: bool = True
     strict: bool = False
+    model: bool = False
+    """Also compare logits on a tiny real model."""
     folder: Path = Path(".stepcheck")
     """Where the report and the failing scenarios go."""

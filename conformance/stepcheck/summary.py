@@ -4,6 +4,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stepcheck import real_model
 from stepcheck.errors import printable
 from stepcheck.report import Report, Verdict
 
@@ -41,6 +42,8 @@ def render(report: Report, width: int, colour: bool) -> str:
         if scope := tally.exhausted:
             outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
             console.print(f"Played every scenario within these bounds ({outcome}): {scope.bounds}.")
+        if report.settings.model:
+            console.print(real_model.describe(tally.compared, tally.uncompared))
         console.print(
             f"{tally.scenarios:,} scenarios, {tally.steps:,} steps, seed {report.settings.seed}. "
             f"Report: {printable(str(report.settings.folder / 'report.json'))}",

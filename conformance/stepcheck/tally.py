@@ -52,6 +52,8 @@ class Finding:
 class Tally:
     scenarios: int = 0
     steps: int = 0
+    compared: int = 0
+    uncompared: int = 0
     exercised: Counter[str] = field(factory=Counter)
     broken: Counter[str] = field(factory=Counter)
     """For each rule, the scenarios that broke it, be that new, known or waived."""
@@ -64,6 +66,8 @@ class Tally:
     def count(self, scenario: Scenario, largest_request: int, outcome: Outcome) -> None:
         self.scenarios += 1
         self.steps += outcome.steps
+        self.compared += outcome.compared
+        self.uncompared += outcome.uncompared
         self.exercised.update(outcome.exercised)
         self.broken.update(outcome.waived)
         if outcome.violation:
@@ -82,6 +86,8 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.scenarios += other.scenarios
         self.steps += other.steps
+        self.compared += other.compared
+        self.uncompared += other.uncompared
         self.exercised += other.exercised
         self.broken += other.broken
         self.exhausted = self.exhausted or other.exhausted
