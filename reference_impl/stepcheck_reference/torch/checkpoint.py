@@ -58,7 +58,7 @@ class Checkpoint:
         self._files: dict[str, Any] = {}
         for path in _shards(folder):
             with _reading(path):
-                file = safe_open(path, "pt")
+                file: Any = safe_open(path, "pt")
             self._files |= dict.fromkeys(file.keys(), file)
 
     def __contains__(self, name: str) -> bool:

@@ -1,6 +1,8 @@
 """All that the executor does differently on CUDA. Only `Download.wait` and a capture wait."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +12,11 @@ from torch import Tensor
 Work: TypeAlias = Callable[[], Tensor]
 Capture: TypeAlias = Callable[[Work], Work]
 """Records work. A replay reads the same buffers, and gives a tensor that the next may overwrite."""
+
+
+def selected(device: torch.device) -> AbstractContextManager[object]:
+    """Triton launches on the thread's current GPU, which need not be the model's."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:
@@ -37,7 +44,8 @@ def graph_capture(device: torch.device) -> Capture | None:
     """The way to record graphs on `device`, if it has one. They share one pool of memory."""
     if device.type != "cuda":
         return None
-    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+    pool = torch.cuda.graph_pool_handle()
+    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
     def capture(work: Work) -> Work:
         # Triton compiles and cuBLAS sets up on first use, and neither may happen in a capture.
@@ -47,7 +55,7 @@ def graph_capture(device: torch.device) -> Capture | None:
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
         # Other threads, such as NCCL's watchdog, may call CUDA meanwhile.
-        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+        with _no_collection(), torch.cuda.graph(graph, pool, stream, "thread_local"):
             output = work()
 
         def replay() -> Tensor:
@@ -57,3 +65,15 @@ def graph_capture(device: torch.device) -> Capture | None:
         return replay
 
     return capture
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """If the collector freed an old executor's graph during a capture, CUDA would void it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stepcheck_kernels import paged_attention, write_kv
-from stepcheck_reference.torch.device import send
+from stepcheck_reference.torch.device import selected, send
 from stepcheck_reference.torch.graphs import Graphs
 from stepcheck_reference.torch.inputs import Inputs, Shape
 from stepcheck_reference.torch.memory import Memory
@@ -44,8 +44,7 @@ class TorchExecutor(Executor):
 
     @torch.inference_mode()
     def run(self, batch: Batch) -> Sequence[Sampled]:
-        # Triton launches on the thread's current device, which need not be the model's.
-        with torch.cuda.device(self.model.device if self.model.device.type == "cuda" else -1):
+        with selected(self.model.device):
             if batch.rank not in self._memories:
                 self._memories[batch.rank] = Memory(self.model, self.config)
             memory = self._memories[batch.rank]
@@ -70,7 +69,7 @@ class TorchExecutor(Executor):
         tokens = sample(logits, self.sampling, _places(batch))
         contexts = _contexts(batch, inputs, memory) if self.config.draft_tokens else []
         if self._on_logits:
-            for row, own in zip(batch.rows, logits.split(counts), strict=True):
+            for row, own in zip(batch.rows, torch.split(logits, counts), strict=True):
                 self._on_logits(row, own)
         first = self._board.post(tokens)
         return Results(batch.rows, tokens, first, contexts, self.config.draft_tokens)

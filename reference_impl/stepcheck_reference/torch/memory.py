@@ -49,7 +49,7 @@ class Memory:
         shape = sizes.num_layers, 2, slots, sizes.num_kv_heads, sizes.head_size
         self.kv = torch.zeros(shape, dtype=model.dtype, device=model.device)
         self.tokens = np.zeros(slots, np.int32)
-        """The token in each slot. A row that starts on a prefix hit never shows the earlier ones."""
+        """The token in each slot, for drafts: after a prefix hit, no row shows the earlier ones."""
 
     def copy(self, copies: Sequence[tuple[int, int]]) -> None:
         if not copies:

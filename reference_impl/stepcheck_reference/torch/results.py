@@ -13,17 +13,20 @@ from stepcheck_reference.torch.device import Download
 from stepcheck_reference.torch.drafts import propose, verify
 from stepcheck_spec.records import Config, Row, Sampled
 
+FIRST_NUMBER = 1 << 20
+"""So that a placeholder which an engine forgot to fill in, such as -1, is no stand-in."""
+
 
 class Board:
     """The newest sampled tokens, kept on the device for the rows that continue from them.
 
-    The n-th token ever sampled has the stand-in `~n`, which is negative.
+    Tokens are numbered as they are sampled. Number `n` has the stand-in `~n`, which is negative.
     """
 
     def __init__(self, config: Config, device: torch.device) -> None:
         self._size = (config.overlap + 2) * config.ranks * config.max_batch_requests
         self._tokens = torch.zeros(self._size, dtype=torch.int32, device=device)
-        self._count = 0
+        self._count = FIRST_NUMBER
 
     def post(self, tokens: Tensor) -> int:
         """Put tokens in place of the oldest, and return the number of the first."""
@@ -36,7 +39,7 @@ class Board:
         return first
 
     def holds(self, stand_in: int) -> bool:
-        return max(0, self._count - self._size) <= ~stand_in < self._count
+        return max(FIRST_NUMBER, self._count - self._size) <= ~stand_in < self._count
 
     def shorten(self, stand_in: int) -> int:
         """An equivalent stand-in that fits 32 bits, however long the engine has run."""
