@@ -45,14 +45,15 @@ def schedule(group):
 
 
 def generate(group, checkpoint, calls):
+    from stepcheck_reference.torch import Sampling
     from stepcheck_reference.torch.llm import LLM, Limits
 
     limits = Limits(max_batch_tokens=16, max_batch_requests=2, overlap=1)
-    return [
-        LLM(checkpoint, device="cpu", limits=limits, policy=policy, group=group).generate(call, 12)
-        for policy in POLICIES.values()
-        for call in calls
-    ]
+    completions = []
+    for policy, sampling in zip(POLICIES.values(), [Sampling(), Sampling(1.0)], strict=True):
+        llm = LLM(checkpoint, device="cpu", limits=limits, policy=policy, group=group)
+        completions += [llm.generate(prompts, 12, sampling=sampling) for prompts in calls]
+    return completions
 
 
 def generate_from_different_prompts(group, checkpoint):

@@ -140,9 +140,10 @@ def test_the_defaults_are_those_of_python(checkpoint):
 def test_text_cannot_steer_a_terminal(checkpoint, file, monkeypatch):
     from stepcheck_reference.torch.text import Tokenizer
 
-    monkeypatch.setattr(Tokenizer, "decode", lambda *_: "[red]\x1b]0;x\x07\r\n\tcafé")
+    plain = "\n\t[red]café\u3000👩\u200d🔬"
+    monkeypatch.setattr(Tokenizer, "decode", lambda *_: "\x1b]0;x\x07\x9b\u202e\r" + plain)
     file.write_text("\x1b[2J")
-    assert run(checkpoint, file).stdout == "> \\x1b[2J\n[red]\\x1b]0;x\\x07\\r\n\tcafé\n\n"
+    assert run(checkpoint, file).stdout == f"> \\x1b[2J\n\\x1b]0;x\\x07\\x9b\\u202e\\r{plain}\n\n"
 
 
 def free_port():

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,7 @@ MAX_FILE_BYTES = 16 * 2**20
 MAX_PROMPTS = 100_000
 MAX_PROMPT_CHARACTERS = 1_000_000
 
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _EXTRA = "torch", "huggingface_hub", "jinja2", "safetensors", "tokenizers"
 _POLICIES: dict[str, Callable[[], Policy]] = {"mixed": Mixed, "phased": Phased, "static": Static}
 _DTYPES = click.Choice(["float32", "bfloat16", "float16"], case_sensitive=False)
@@ -214,9 +216,9 @@ def _hidden(bar: Progress) -> Iterator[None]:
 
 
 def _as_text(completion: "Completion") -> str:
-    """Tabs are kept, as code needs them. Other control characters are spelled out."""
+    """Spell out what could steer a terminal. Tabs, joiners and wide spaces are ordinary text."""
     text = f"> {completion.prompt}\n{completion.text}\n"
-    return "\t".join(map(printable, text.split("\t")))
+    return _CONTROLS.sub(lambda control: printable(control[0]), text)
 
 
 def _summary(llm: "LLM", completions: list["Completion"], seconds: float) -> str:
