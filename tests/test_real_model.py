@@ -11,14 +11,18 @@ from benchmarks.faults import CATALOGUE
 from benchmarks.faults.notation import ask, case
 from examples.minimal_engine import MinimalEngine
 from stepcheck import Batch, Profile, Row, real_model, scenario_file
+from stepcheck.board import Board
+from stepcheck.campaign import run_campaign
 from stepcheck.errors import InputError
-from stepcheck.lab import Lab
+from stepcheck.lab import Lab, Listener
 from stepcheck.runner import Observer, play
 from stepcheck.sandbox import Sandbox
 from stepcheck.search import corpus
 from stepcheck.search.dice import Dice
 from stepcheck.search.generate import generate
 from stepcheck.search.shapes import Load, Shape
+from stepcheck.searches import Seat
+from stepcheck.settings import Settings
 from stepcheck.subject import Subject
 from stepcheck_adapters.reference import PhasedReference, Reference, StaticReference
 from stepcheck_spec.events import Ran
@@ -172,18 +176,17 @@ def test_a_waived_break_is_no_mismatch(name, rule, all_compared):
     assert (outcome.uncompared == 0) == all_compared
 
 
-def test_a_waived_nonsensical_plan_never_reaches_the_model():
+def test_nonsense_never_reaches_the_model_and_no_row_compared_is_no_pass(tmp_path):
     class Babbles(MinimalEngine):
         profile = Profile(waivers={"batch-shape": "on purpose"})
 
         def step(self):
-            step = super().step()
             self.executor.run(Batch([Row("nobody", -3, [], num_drafts=2)], rank=7))
-            return step
+            return super().step()
 
-    with Sandbox(Babbles, model=True) as sandbox:
-        outcome = sandbox.play(case(ask(3, 2)))
-    assert (outcome.violation, outcome.compared) == (None, 1)
+    settings = Settings(scenarios=5, corpus=False, model=True, folder=tmp_path)
+    with pytest.raises(InputError, match="could compare no row"):
+        run_campaign(Subject("mine", Babbles), settings, Board(tmp_path), Seat(), Listener())
 
 
 def test_rows_are_counted_up_to_the_first_that_is_too_long(monkeypatch):
@@ -206,9 +209,11 @@ def test_a_mismatch_fails_the_run_and_its_command_repeats_it(tmp_path):
         "mine.py",
         """
         from benchmarks.faults import hash_omits_namespace as Mine
+        from stepcheck import lab
         from stepcheck_spec.rules.kv import KvIntegrity
 
         KvIntegrity.on_batch = lambda self, ran: None
+        lab._SHRINK_SECONDS = 3600  # A busy machine must shrink as far as any other.
         """,
     )
     environment = {"PYTHONPATH": str(CHECKOUT)}

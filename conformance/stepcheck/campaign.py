@@ -46,6 +46,10 @@ def run_campaign(
             for at, cause in enumerate(causes)
         }
         tally.findings = dict(zip(causes, board.share(jobs), strict=True))
+    if settings.model and not (tally.compared or tally.findings):
+        raise InputError(
+            "the real model could compare no row: each came after a waived or known failure"
+        )
     return Evidence(subject.name, subject.profile, tally, known)
 
 

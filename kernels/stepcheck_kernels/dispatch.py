@@ -74,7 +74,7 @@ def _check_caches(key_cache: Tensor, value_cache: Tensor, *operands: Tensor) -> 
 
 def _launch(name: str, first: Tensor, *rest: object) -> Any:
     """Triton launches on the current device, which need not be the one that holds the tensors."""
-    with torch.cuda.device_of(first):
+    with torch.cuda.device(first.get_device()):  # -1 for a CPU tensor, which changes nothing.
         return getattr(_backend(first), name)(first, *rest)
 
 
