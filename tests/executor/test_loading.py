@@ -93,6 +93,12 @@ def test_rope_in_every_spelling(tmp_path, rope):
         check(tmp_path, expected)
 
 
+def test_a_stored_head_wins_over_a_claim_that_it_is_tied(folder):
+    edit(folder / "config.json", tie_word_embeddings=True)
+    peer = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+    check(folder, peer(torch.tensor([TOKENS])).logits[0])
+
+
 def test_a_config_as_an_editor_saves_it(folder, original):
     path = folder / "config.json"
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")

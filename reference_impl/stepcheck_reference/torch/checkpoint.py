@@ -79,7 +79,7 @@ class Checkpoint:
     def check_all_taken(self) -> None:
         """A tensor that is left over belongs to a computation that we would leave out."""
         for name in self._files:
-            if not name.endswith(("rotary_emb.inv_freq", "lm_head.weight")):
+            if not name.endswith("rotary_emb.inv_freq"):
                 raise ModelError(f"the weights have a tensor that config.json does not use: {name}")
 
 

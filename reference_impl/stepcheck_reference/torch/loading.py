@@ -76,7 +76,7 @@ class RandomWeights:
         self._dtype, self._device = dtype, device
 
     def __contains__(self, name: str) -> bool:
-        return name.endswith(".weight")
+        return False
 
     def take(self, name: str, *shape: int) -> Tensor:
         noise = torch.randn(shape, generator=self._generator)

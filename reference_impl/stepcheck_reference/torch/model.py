@@ -19,7 +19,8 @@ Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 class Weights(Protocol):
     """A source of tensors, by their Hugging Face names."""
 
-    def __contains__(self, name: str) -> bool: ...
+    def __contains__(self, name: str) -> bool:
+        """Asked only of the tensors that a model may do without."""
 
     def take(self, name: str, *shape: int) -> Tensor: ...
 
@@ -74,9 +75,9 @@ class Llama:
             for number in range(config.num_layers)
         ]
         self._final_norm = weights.take("model.norm.weight", config.hidden_size)
-        self._head = Linear(
-            self._embeddings if config.tied_embeddings else weights.take("lm_head.weight", *table)
-        )
+        # A fine-tune may have trained its own head and still say "tied".
+        tied = config.tied_embeddings and "lm_head.weight" not in weights
+        self._head = Linear(self._embeddings if tied else weights.take("lm_head.weight", *table))
         self._frequencies = config.rope.frequencies(config.head_size).to(self.device)
 
     def hidden_states(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
