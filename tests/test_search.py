@@ -28,7 +28,7 @@ def explore(engine, until, scenarios=6000):
     with Sandbox(engine) as sandbox:
         lab = Lab(subject, sandbox)
         lab.allowance = Allowance(scenarios)
-        explorer = Explorer(lab, Dice(0))
+        explorer = Explorer(lab, Dice(0), {})
         with suppress(Spent):
             while not until(lab.tally):
                 explorer.explore()

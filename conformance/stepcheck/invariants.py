@@ -6,6 +6,7 @@ rule's search, and pytest collects in its place an item that gives the verdict o
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import hypothesis
 import pytest
@@ -18,7 +19,13 @@ from stepcheck.search.strategies import scenarios
 from stepcheck_spec.scenario import Scenario
 
 Property = Callable[[Lab, Scenario], None]
-Search = Callable[[Lab, int], None]
+
+
+class Search(NamedTuple):
+    shapes: tuple[Shape, ...]
+    """The kinds of scenario that strain the rule."""
+    run: Callable[[Lab, int], None]
+
 
 SEARCHES: dict[str, Search] = {}
 
@@ -60,7 +67,7 @@ def invariant(rule: str, *shapes: Shape) -> Callable[[Property], Callable[[Repor
             if result.verdict != "pass":
                 pytest.skip(f"{result.verdict}: {result.remark}")
 
-        SEARCHES[rule] = search
+        SEARCHES[rule] = Search(shapes, search)
         verdict.__name__, verdict.__doc__ = test.__name__, test.__doc__
         return verdict
 

@@ -52,10 +52,13 @@ class Searches:
         explorers = self._explorers()
         for index in range(explorers):
             yield f"explore-{index}", self._job(partial(self._explore, index), "explore", explorers)
-        rules = [rule for rule in SEARCHES if is_applicable(RULES[rule], lab.subject.profile)]
+        rules = self._rules()
         for rule in rules:
-            yield rule, self._job(partial(SEARCHES[rule], lab, seed), "rules", len(rules))
+            yield rule, self._job(partial(SEARCHES[rule].run, lab, seed), "rules", len(rules))
         yield "exhaust", self._job(self._exhaust, "exhaust", 1)
+
+    def _rules(self) -> list[str]:
+        return [rule for rule in SEARCHES if is_applicable(RULES[rule], self.lab.subject.profile)]
 
     def _explorers(self) -> int:
         if self.settings.seconds:
@@ -89,9 +92,8 @@ class Searches:
     def _explore(self, index: int) -> None:
         settings = self.settings
         # Workers on other machines have boards of their own, so a timed seed names the worker.
-        explorer = Explorer(
-            self.lab, Dice(f"{settings.seed} {self.seat.name if settings.seconds else index}")
-        )
+        dice = Dice(f"{settings.seed} {self.seat.name if settings.seconds else index}")
+        explorer = Explorer(self.lab, dice, {rule: SEARCHES[rule].shapes for rule in self._rules()})
         if settings.seconds and settings.corpus:
             self._resume(explorer, index, time.time() + settings.seconds / 5)
         while True:

@@ -185,9 +185,13 @@ def test_work_conserving(lab: Lab, scenario: Scenario) -> None:
     lab.assert_holds("work-conserving", scenario)
 
 
-@invariant("bounded-wait", Shape(load=Load.STREAM, seats=TIGHT, off=[Feature.DATA_PARALLEL]))
+@invariant(
+    "bounded-wait",
+    Shape(load=Load.STREAM, seats=TIGHT, off=[Feature.DATA_PARALLEL]),
+    Shape(load=Load.STREAM, pool=TIGHT, off=[Feature.DATA_PARALLEL, Feature.ABORT]),
+)
 def test_bounded_wait(lab: Lab, scenario: Scenario) -> None:
-    """Small requests keep arriving behind a large one."""
+    """Small requests keep arriving behind a large one, which waits or has been preempted."""
     lab.assert_holds("bounded-wait", scenario)
 
 

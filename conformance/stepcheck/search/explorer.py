@@ -1,7 +1,7 @@
 """The guided search: fresh scenarios, and mutants of those that reached a rare situation."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import define
 
@@ -22,10 +22,16 @@ _SHARES = {
     Load.PATIENT: 8,
     Load.STREAM: 6,
     Load.WIDE: 6,
-    Load.LONG: 6,
+    Load.HERD: 5,
+    Load.LONG: 7,
     Load.DEEP: 4,
+    None: 24,
 }
-"""Of the work that goes to fresh scenarios. It is counted in steps, so that a run is repeatable."""
+"""Of the work that goes to fresh scenarios. It is counted in steps, so that a run is repeatable.
+
+The last share is for the rules that are seldom exercised, each in the shapes that strain it.
+"""
+_SELDOM = 0.08
 _OVERHEAD = 10
 _WARM_UP = 60
 _FRESH = 0.45
@@ -56,14 +62,15 @@ def _cost(scenario: Scenario, steps: int) -> int:
 class Explorer:
     """Keeps one scenario per situation. There are finitely many, so its memory is bounded."""
 
-    def __init__(self, lab: Lab, dice: Dice) -> None:
+    def __init__(self, lab: Lab, dice: Dice, strains: Mapping[str, Sequence[Shape]]) -> None:
         self._lab = lab
         self._dice = dice
+        self._strains = strains
         self._by_situation: dict[Situation, _Lead] = {}
         self._by_twist: dict[int, list[_Lead]] = {}
         self._twists: Counter[int] = Counter()
         self._occasions: Counter[int] = Counter()
-        self._spent: Counter[Load] = Counter()
+        self._spent: Counter[Load | str | None] = Counter()
         self._latest: dict[int, _Lead] = {}
         self._played = 0
 
@@ -83,10 +90,20 @@ class Explorer:
     def _play_fresh(self) -> None:
         """The load that is furthest behind its share of the work goes next."""
         load = min(_SHARES, key=lambda load: self._spent[load] / _SHARES[load])
-        scenario = generate(self._lab.subject, self._dice, Shape(load=load))
+        rule = None if load else self._neglected_rule()
+        shape = self._dice.pick(self._strains[rule]) if rule else Shape(load=load)
+        scenario = generate(self._lab.subject, self._dice, shape)
         before = self._lab.tally.steps
         self.play(scenario)
-        self._spent[load] += _OVERHEAD + _cost(scenario, self._lab.tally.steps - before)
+        for account in {load, rule or load}:
+            self._spent[account] += _OVERHEAD + _cost(scenario, self._lab.tally.steps - before)
+
+    def _neglected_rule(self) -> str | None:
+        tally = self._lab.tally
+        rules = [
+            rule for rule in self._strains if tally.exercised[rule] < _SELDOM * tally.scenarios
+        ]
+        return min(rules, key=self._spent.__getitem__, default=None)
 
     def _choose(self) -> _Lead:
         """Two tournaments: for a rare twist, then for a rare and cheap situation with it."""

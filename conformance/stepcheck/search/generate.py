@@ -25,12 +25,14 @@ _FEW = (Load.TINY, Load.ECHO, *_CONTENDED)
 _AMPLE = {
     Load.PATIENT: (0.9, 0.9, 0.9),
     Load.WIDE: (0.5, 0.8, 0.75),
+    Load.HERD: (0.0, 1.0, 0.8),
+    Load.LONG: (0.2, 0.2, 0.3),
     Load.MICE: (0.0, 1.0, 0.1),
     Load.ECHO: (0.6, 0.5, 0.3),
 }
 """How often the pool, the seats and the budget are no obstacle, where a load has its own odds."""
-_WIDTHS = (12, 20, 36, 36, 70, 70, 135, 270)
-_CROWDED = (Load.WIDE, Load.LONG)
+_WIDTHS = {Load.WIDE: (12, 20, 36, 36, 70, 70, 135, 270), Load.HERD: (6, 12, 20, 20, 36, 70)}
+_CROWDED = (Load.WIDE, Load.HERD, Load.LONG)
 _USUAL = (Feature.CHUNKED_PREFILL, Feature.PREFIX_CACHE)
 _DISRUPTIVE = (Feature.DATA_PARALLEL, Feature.OVERSIZE, Feature.CACHE_RESET, Feature.NAMESPACE)
 
@@ -51,6 +53,7 @@ _ODDS: dict[Load, dict[Feature, float]] = {
     },
     Load.DEEP: {Feature.DATA_PARALLEL: 0.4},
     Load.WIDE: {Feature.DATA_PARALLEL: 0.15},
+    Load.HERD: {Feature.PREFIX_CACHE: 1.0, Feature.NAMESPACE: 0.1, Feature.DATA_PARALLEL: 0.05},
     Load.LONG: {Feature.DATA_PARALLEL: 0.15},
     Load.STREAM: {Feature.DATA_PARALLEL: 0.15, Feature.PRIORITY: 0.25},
     Load.PATIENT: {Feature.STOP_TOKEN: 0.1, Feature.DRAFTS: 0.15, Feature.DATA_PARALLEL: 0.5},
@@ -117,7 +120,7 @@ def _config(
 ) -> Config:
     chunked = Feature.CHUNKED_PREFILL in features
     longest = _longest_request(dice, load, size, subject.profile.patience)
-    crowd = dice.pick(_WIDTHS) if load is Load.WIDE else 3 if load in _FEW else 6
+    crowd = dice.pick(_WIDTHS[load]) if load in _WIDTHS else 3 if load in _FEW else 6
 
     pool_odds, seat_odds, budget_odds = _AMPLE.get(load, (0.2, 0.5, 0.3))
 
@@ -194,7 +197,7 @@ def _chunk(dice: Dice, load: Load, longest: int, seats: int) -> int:
 
 
 def _block_size(dice: Dice, load: Load) -> int:
-    if load in _FEW:
+    if load in _FEW or load is Load.HERD:
         return dice.pick((1, 1, 2, 2, 2, 3, 4))
     return dice.pick((1, 4, 16, 16, 32) if load is Load.DEEP else (1, 2, 2, 3, 4, 4, 5, 8, 16))
 
@@ -205,7 +208,7 @@ def _longest_request(dice: Dice, load: Load, size: int, patience: int) -> int:
             longest = size * dice.between(2, max(4, 10 // size))
         case Load.MICE:
             longest = size * dice.between(max(3, 8 // size), max(5, 18 // size))
-        case Load.DUEL | Load.ECHO:
+        case Load.DUEL | Load.ECHO | Load.HERD:
             longest = size * dice.between(max(3, 5 // size), max(5, 12 // size))
         case Load.PATIENT:
             longest = (

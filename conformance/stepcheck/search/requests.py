@@ -50,11 +50,14 @@ class Author:
     def requests(self, load: Load) -> list[ScriptedRequest]:
         if self._largest < 2:
             return []
+        if load is Load.HERD:
+            return self._herd()
         dice = self._dice
         count = self._count(load)
         self._kinship = 0.9 if load is Load.ECHO else self._kinship
-        pace = dice.pick((0, 1, 1, 2) if load in (Load.STREAM, Load.LONG) else (0, 1, 2, 4, 10))
+        pace = dice.pick((0, 1, 1, 2) if load is Load.STREAM else (0, 1, 2, 4, 10))
         pace = dice.pick((0, 0, 1)) if load is Load.WIDE else pace
+        pace = dice.pick((0, 1, 1)) if load is Load.LONG else pace
         pace = min(pace, 2) if load in (Load.DUEL, Load.MICE) else pace
         pace = dice.pick((4, 4, self._patience)) if load is Load.PATIENT else pace
         if (
@@ -71,6 +74,25 @@ class Author:
             arrives += dice.pick((1, pace, pace)) if steady else dice.between(0, pace)
             if load is Load.ECHO and dice.chance(0.7):
                 arrives += self._lifetime(requests[-1].prompt, requests[-1].max_tokens)
+        return requests
+
+    def _herd(self) -> list[ScriptedRequest]:
+        """A few of the herd stay on, to read the shared blocks after the strangers have come."""
+        dice, config = self._dice, self._config
+        size = min(config.max_batch_requests, 100)
+        names = request_ids(size + size // 2)
+        self._preamble = private_prompt(499, config.block_size * dice.between(1, 2))
+        requests: list[ScriptedRequest] = []
+        for name in names[:size]:
+            stays = name == names[size - 1] or dice.chance(1 / size)
+            lengths = 1, self._largest if stays else dice.between(1, 2)
+            requests.append(self.request(name, 1 if requests else 0, requests, lengths))
+        self._preamble, self._kinship = (), 0
+        arrives = dice.between(1, 4)
+        for name in names[size:]:
+            requests.append(
+                self.request(name, arrives, requests, (dice.between(1, self._largest), 2))
+            )
         return requests
 
     def request(
@@ -139,7 +161,7 @@ class Author:
             Load.PATIENT: (2, 3 + ranks),
             Load.STREAM: (self._patience + 6, 2 * self._patience + 8),
             Load.WIDE: (min(seats, 300), min(seats, 300) + 16),
-            Load.LONG: (240, 330),
+            Load.LONG: (265, 320),
             Load.DEEP: (2, 5),
         }[load]
         return self._dice.between(low, high)

@@ -28,6 +28,8 @@ class Load(Enum):
     """A few large requests among more than `patience` small ones that keep arriving."""
     WIDE = auto()
     """Dozens of requests and rows at once."""
+    HERD = auto()
+    """Dozens of requests with one system prompt, then strangers that want all of their blocks."""
     LONG = auto()
     """Hundreds of requests and steps."""
     DEEP = auto()
@@ -35,7 +37,7 @@ class Load(Enum):
 
 
 SMALL = (Load.TINY, Load.DUEL, Load.MICE, Load.ECHO, Load.SMALL)
-LARGE = (Load.PATIENT, Load.STREAM, Load.WIDE, Load.LONG, Load.DEEP)
+LARGE = (Load.PATIENT, Load.STREAM, Load.WIDE, Load.HERD, Load.LONG, Load.DEEP)
 
 
 class Room(Enum):
