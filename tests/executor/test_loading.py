@@ -139,6 +139,8 @@ def refusal(folder):
         ({"quantization_config": {"quant_method": "awq"}}, "'awq'"),
         ({"vocab_size": ...}, "has no 'vocab_size'"),
         ({"vocab_size": "50"}, "vocab_size must be a positive integer"),
+        ({"hidden_size": "48", "head_dim": ...}, "hidden_size must be a positive integer"),
+        ({"eos_token_id": "</s>"}, "eos_token_id must be an integer"),
         ({"num_key_value_heads": 2}, "3 heads cannot share 2"),
         ({"vocab_size": 51}, "model.embed_tokens.weight has the shape (50, 48)"),
         ({"num_hidden_layers": 3}, "no tensor model.layers.2."),
@@ -147,6 +149,7 @@ def refusal(folder):
 )
 def test_what_would_run_wrongly_is_refused_by_name(folder, changes, named):
     edit(folder / "config.json", **changes)
+    (folder / "generation_config.json").unlink()
     assert named in refusal(folder)
 
 

@@ -20,9 +20,13 @@ class ModelError(Exception):
     """A model cannot be found, read or run. The message is one line."""
 
 
-def _count(_: object, attribute: "Attribute[int]", value: int) -> None:
+def _check_count(name: str, value: object) -> None:
     if not isinstance(value, int) or value < 1:
-        raise ValueError(f"{attribute.name} must be a positive integer, not {value!r}")
+        raise ValueError(f"{name} must be a positive integer, not {value!r}")
+
+
+def _count(_: object, attribute: "Attribute[int]", value: int) -> None:
+    _check_count(attribute.name, value)
 
 
 @frozen
@@ -90,24 +94,26 @@ class ModelConfig:
         """Read the contents of a `config.json`, and refuse what would run wrongly."""
         try:
             _check_supported(settings)
-            heads, eos = settings["num_attention_heads"], settings.get("eos_token_id")
+            heads, hidden = settings["num_attention_heads"], settings["hidden_size"]
+            _check_count("num_attention_heads", heads)
+            _check_count("hidden_size", hidden)
             return cls(
                 vocab_size=settings["vocab_size"],
-                hidden_size=settings["hidden_size"],
+                hidden_size=hidden,
                 intermediate_size=settings["intermediate_size"],
                 num_layers=settings["num_hidden_layers"],
                 num_heads=heads,
                 num_kv_heads=settings.get("num_key_value_heads") or heads,
-                head_size=settings.get("head_dim") or settings["hidden_size"] // heads,
+                head_size=settings.get("head_dim") or hidden // heads,
                 max_position_embeddings=settings.get("max_position_embeddings", 2048),
                 norm_epsilon=settings.get("rms_norm_eps", 1e-6),
                 rope=_rope(settings),
                 tied_embeddings=settings.get("tie_word_embeddings", False),
-                eos_token_ids=(eos,) if isinstance(eos, int) else tuple(eos or ()),
+                eos_token_ids=_eos_token_ids(settings.get("eos_token_id")),
             )
         except KeyError as error:
             raise ModelError(f"config.json has no {error}") from error
-        except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             raise ModelError(f"config.json is invalid: {error}") from error
 
 
@@ -129,6 +135,13 @@ def _check_supported(settings: Mapping[str, Any]) -> None:
     slides = model_type == "mistral" or settings.get("use_sliding_window")
     if slides and window and window < settings.get("max_position_embeddings", math.inf):
         raise ModelError(f"sliding-window attention (of {window} positions) is not supported")
+
+
+def _eos_token_ids(stated: Any) -> tuple[int, ...]:
+    ids = () if stated is None else tuple(stated) if isinstance(stated, list) else (stated,)
+    if not all(isinstance(token, int) for token in ids):
+        raise ValueError(f"eos_token_id must be an integer or a list of them, not {stated!r}")
+    return ids
 
 
 def _rope(settings: Mapping[str, Any]) -> Rope:
