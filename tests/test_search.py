@@ -125,4 +125,4 @@ def test_what_a_search_keeps_can_be_resumed_by_an_engine_with_fewer_features(tmp
 
 def test_the_built_in_corpus_is_played_whole_on_an_engine_with_every_feature():
     played = list(corpus.built_in(Subject.named("reference", Path.cwd())))
-    assert len(played) == len(list(corpus.FOLDER.glob("*.json"))) > 60
+    assert len(played) == len(corpus.built_in_files()) > 60

@@ -4,11 +4,12 @@ import time
 from functools import partial
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from stepcheck import scenario_file
 from stepcheck.board import Board
 from stepcheck.errors import InputError
+from stepcheck.known import has_symptom, is_built_in, scenario_of
 from stepcheck.lab import Lab, Listener
 from stepcheck.report import Evidence
 from stepcheck.sandbox import Sandbox
@@ -35,7 +36,12 @@ def run_campaign(
     with Sandbox(subject.engine, model=settings.model) as sandbox:
         lab = Lab(subject, sandbox, _Saver(settings.folder), progress)
         board.once("smoke-test", lab.smoke_test)
-        known = board.once("known", lambda: [_replay(lab, each) for each in subject.profile.known])
+        entries = subject.profile.known
+        shown = board.once("known", lambda: [_replay(lab, each) for each in entries])
+        known = [
+            pair for pair in zip(entries, shown, strict=True) if pair[1] or not is_built_in(pair[0])
+        ]
+        lab.excuses = [entry for entry, finding in known if finding]
         started = board.once("start", time.time)
         tally = Tally()
         for part in board.share(dict(Searches(lab, settings, started, seat).jobs())):
@@ -50,13 +56,12 @@ def run_campaign(
         raise InputError(
             "the real model could compare no row: each came after a waived or known failure"
         )
-    return Evidence(subject.name, subject.profile, tally, known)
+    profile = evolve(subject.profile, known=[entry for entry, _ in known])
+    return Evidence(subject.name, profile, tally, [finding for _, finding in known])
 
 
 def _replay(lab: Lab, known: Known) -> Finding | None:
     """The known failure as its own file shows it, or None if that no longer fails."""
-    scenario = scenario_file.load(Path(known.scenario))
-    if objection := lab.subject.objection(scenario):
-        raise InputError(f"{lab.subject.name} cannot take {known.scenario} as it is: {objection}")
-    finding = lab.explain(scenario)
-    return finding if finding and finding.violation.rule == known.rule else None
+    scenario = scenario_of(known, lab.subject)
+    finding = lab.explain(scenario) if scenario else None
+    return finding if finding and has_symptom(known, finding.violation) else None

@@ -6,7 +6,7 @@ import time
 from attrs import define, evolve
 
 from stepcheck import story
-from stepcheck.naming import adapter_fault
+from stepcheck.known import covers
 from stepcheck.real_model import is_mismatch
 from stepcheck.runner import Outcome, last_requests
 from stepcheck.sandbox import Sandbox
@@ -58,6 +58,8 @@ class Lab:
         self.subject = subject
         self.tally = Tally()
         self.allowance = Allowance()
+        self.excuses: list[Known] = []
+        """The known failures whose own scenarios still fail."""
         self._sandbox = sandbox
         self._listeners = listeners
         self._hangs: set[Cause | None] = set()
@@ -94,15 +96,7 @@ class Lab:
         assert not violation or violation.rule != rule or self.known(scenario, violation), violation
 
     def known(self, scenario: Scenario, violation: Violation) -> Known | None:
-        if is_mismatch(violation):
-            return None  # A known failure is one that the shadow shows.
-        for known in self.subject.profile.known:
-            try:
-                if known.rule == violation.rule and (known.when is None or known.when(scenario)):
-                    return known
-            except Exception as error:
-                raise adapter_fault(f"`when` of the known {known.rule} failure", error) from error
-        return None
+        return next((each for each in self.excuses if covers(each, scenario, violation)), None)
 
     def shrink(self, finding: Finding) -> Finding:
         """The smallest scenario with the same cause that is still not known, and its story."""

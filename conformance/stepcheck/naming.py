@@ -20,6 +20,10 @@ BUILT_IN = {
     "reference-phased": "stepcheck_adapters.reference:PhasedReference",
     "reference-static": "stepcheck_adapters.reference:StaticReference",
     "vllm": "stepcheck_adapters.vllm:VLLM",
+    "sglang": "stepcheck_adapters.sglang:SGLang",
+    "transformers": "stepcheck_adapters.transformers:Transformers",
+    "deepinfer": "stepcheck_adapters.deepinfer:DeepInfer",
+    "nano-vllm": "stepcheck_adapters.nano_vllm:NanoVLLM",
 }
 
 

@@ -39,6 +39,8 @@ class Known:
     """A file that shows it."""
     when: Callable[[Scenario], bool] | None = None
     """The scenarios that can show it. Without this, it covers every failure of its rule."""
+    matching: str = field(default="", kw_only=True)
+    """A regular expression that the failure's message or traceback must contain."""
 
 
 def _choices(options: Mapping[str, Iterable[Scalar]]) -> FrozenDict[str, tuple[Scalar, ...]]:

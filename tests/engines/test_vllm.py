@@ -1,7 +1,6 @@
 """The vLLM adapter, against whichever vLLM is installed."""
 
 from importlib.metadata import version
-from importlib.resources import files
 from importlib.util import find_spec
 
 import pytest
@@ -20,6 +19,7 @@ from vllm.v1.engine.core import EngineCore
 
 from stepcheck import AdapterError, Config, Executor, Scenario, scenario_file
 from stepcheck.runner import Observer, play
+from stepcheck_adapters import defects
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_spec.events import CacheReset, Entered, Ran, Stepped
 from stepcheck_spec.scenario import ScriptedRequest
@@ -76,7 +76,7 @@ def with_scheduler(scheduler):
 
 @pytest.mark.parametrize(("name", "rule"), DEFECTS.get(version("vllm"), {}).items())
 def test_the_corpus_shows_this_release_s_defects(name, rule):
-    scenario = scenario_file.load(files("stepcheck") / "corpus" / f"{name}.json")
+    scenario = scenario_file.load(defects.FOLDER / f"{name}.json")
     assert VLLM.fit(scenario.config) == scenario.config
     violation = play(VLLM, scenario).violation
     assert (violation and violation.rule) == rule

@@ -9,15 +9,20 @@ from stepcheck import scenario_file
 from stepcheck.errors import InputError
 from stepcheck.files import write_atomically
 from stepcheck.subject import Subject
+from stepcheck_adapters import defects
 from stepcheck_spec.scenario import Scenario
 
 FOLDER = Path(__file__).parent.parent / "corpus"
 _MOST_KEPT = 2000
 
 
+def built_in_files() -> list[Path]:
+    """Each has broken a real engine, or a faulty one made for the purpose."""
+    return [path for folder in (defects.FOLDER, FOLDER) for path in sorted(folder.glob("*.json"))]
+
+
 def built_in(subject: Subject) -> Iterator[Scenario]:
-    """Each of these has broken some engine."""
-    return _adapted(subject, map(scenario_file.load, sorted(FOLDER.glob("*.json"))))
+    return _adapted(subject, map(scenario_file.load, built_in_files()))
 
 
 def kept(subject: Subject, path: Path) -> Iterator[Scenario]:
