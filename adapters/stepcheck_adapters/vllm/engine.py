@@ -14,6 +14,7 @@ from stepcheck_adapters.vllm import configs
 from stepcheck_adapters.vllm.core import Core
 from stepcheck_adapters.vllm.data_parallel import DataParallelCore, ProcessGroup
 from stepcheck_adapters.vllm.executor import ModelExecutor
+from stepcheck_adapters.vllm.known import KNOWN
 from stepcheck_adapters.vllm.releases import RELEASE, construct
 from stepcheck_adapters.vllm.worker import Worker
 from stepcheck_reference.lockstep import Lockstep
@@ -52,6 +53,7 @@ class VLLM(Engine):
         },
         waivers={"dp-step-type": "vLLM has no step types: each rank mixes prefills and decodes."},
         options=configs.OPTIONS,
+        known=KNOWN,
     )
 
     @classmethod
