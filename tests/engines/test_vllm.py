@@ -23,6 +23,7 @@ from stepcheck_adapters import defects
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_spec.events import CacheReset, Entered, Ran, Stepped
 from stepcheck_spec.scenario import ScriptedRequest
+from tests.suite.project import Project
 
 TIGHT = Config(8, 3, block_size=2, num_blocks=10, max_model_len=20, chunked_prefill=True)
 
@@ -195,3 +196,35 @@ def test_api_drift_is_no_verdict(monkeypatch, owner, name):
     monkeypatch.delattr(owner, name)
     with pytest.raises(AdapterError, match=name):
         play(VLLM, crowd())
+
+
+SUBCLASS = """
+from stepcheck_adapters.vllm import VLLM
+from vllm.v1.core.sched.scheduler import Scheduler
+
+
+class Plain(VLLM):
+    pass
+
+
+class ForgetsTheSalt(Scheduler):
+    def add_request(self, request):
+        request.cache_salt, request.block_hashes = None, []
+        request.update_block_hashes()
+        super().add_request(request)
+
+
+class Leaky(VLLM):
+    scheduler_cls = ForgetsTheSalt
+"""
+
+
+@pytest.mark.skipif(version("vllm") != "0.35.0", reason="the defects are those of 0.35.0")
+def test_a_subclass_starts_from_a_passing_run_and_a_new_bug_still_fails(tmp_path):
+    project = Project(tmp_path)
+    project.write("mine.py", SUBCLASS)
+    status, output = project.suite("--stepcheck-scenarios=1000", engine="mine.py:Plain")
+    assert status == 0, output
+    assert project.with_verdict("known") == {"kv-integrity", "no-crash", "progress"}
+    assert project.suite("--stepcheck-scenarios=100", engine="mine.py:Leaky")[0] == 1
+    assert "kv-integrity" in project.with_verdict("fail")
