@@ -14,6 +14,7 @@ from tests.rules.script import (
     B,
     ask,
     decodes,
+    exclude,
     free,
     idle,
     prefill,
@@ -41,6 +42,11 @@ def test_a_stall_is_counted_from_the_arrival(steps):
 )
 def test_a_placeholder_or_an_empty_output_is_no_progress(item):
     return replay([A, B], [prefill(A)], *idle(PATIENCE - 1), [item])
+
+
+def test_a_stall_quotes_the_engine_s_reason():
+    outcome = replay([A], *[[exclude(a="watermark")]] * PATIENCE)
+    assert outcome.violation.message.endswith("The engine's reason: watermark.")
 
 
 @clause("progress", "livelock", legal=[90], illegal=[91])

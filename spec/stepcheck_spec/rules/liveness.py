@@ -63,7 +63,7 @@ class Progress(Rule):
             self.fail(
                 "stall",
                 f"request {oldest.id} has not ended, "
-                f"and {idle} steps have passed without a row or an output.",
+                f"and {idle} steps have passed without a row or an output.{_excuse(turn, oldest)}",
                 *self.run.open,
             )
 
@@ -108,7 +108,7 @@ class ContinuousAdmission(Rule):
                 self.fail(
                     "admit",
                     f"request {due.id} has waited for {steps} quiet steps while others decode, "
-                    "with a seat, half the pool and half the budget to spare.",
+                    f"with a seat, half the pool and half the budget to spare.{_excuse(turn, due)}",
                     *rank.open,
                 )
 
@@ -154,3 +154,9 @@ class NoCrash(Rule):
                 self.id, crash.how, self.run.step, message, involved, crash.place, crash.traceback
             )
         )
+
+
+def _excuse(turn: Turn, life: Life) -> str:
+    """What the engine says of a request that it leaves out. It tells one stall from another."""
+    why = turn.excluded.get(life.id)
+    return f" The engine's reason: {why.reason}." if why else ""
