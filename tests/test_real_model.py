@@ -244,5 +244,5 @@ def test_only_the_flag_needs_torch(tmp_path):
     assert project.report()["model"] is None
     status, output = project.suite(*flags, "--stepcheck-model", engine="reference")
     assert status == 4
-    assert "the real model needs torch: pip install 'stepcheck[torch]'" in output
+    assert "the real model needs torch: in a checkout, pip install '.[torch]'" in output
     assert "Traceback" not in output

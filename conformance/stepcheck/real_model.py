@@ -40,7 +40,7 @@ class RealModel:
             from stepcheck.logits import LogitCheck
         except ModuleNotFoundError as error:
             raise InputError(
-                f"the real model needs {error.name}: pip install 'stepcheck[torch]'"
+                f"the real model needs {error.name}: in a checkout, pip install '.[torch]'"
             ) from error
         self._check = LogitCheck()
 

@@ -80,7 +80,7 @@ def test_a_missing_file_is_refused(tmp_path):
 
 def test_without_torch_it_says_what_to_install(file, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert "pip install 'stepcheck[torch]'" in refusal("./no-model", file)
+    assert "pip install '.[torch]'" in refusal("./no-model", file)
 
 
 def test_other_commands_do_not_pay_for_torch():

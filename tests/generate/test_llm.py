@@ -113,6 +113,15 @@ def test_samples_follow_the_seed_and_not_the_batching(checkpoint, prompts):
     assert sample(1) == sample(1, **TIGHT) != sample(2)
 
 
+def test_a_sample_does_not_depend_on_the_other_prompts(checkpoint, prompts):
+    def sample(texts):
+        return results(LLM(checkpoint).generate(texts, 8, sampling=Sampling(1.0, 0.9, 1)))
+
+    [alone] = sample(prompts[1:2])
+    _, first, repeat = sample([prompts[0], prompts[1], prompts[1]])
+    assert alone == first != repeat
+
+
 def test_completions_stream_before_the_end_and_progress_only_rises(checkpoint, prompts):
     shares = []
     llm = LLM(checkpoint, limits=Limits(max_batch_requests=2))

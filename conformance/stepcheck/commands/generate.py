@@ -166,8 +166,8 @@ def _check(path: Path, lines: dict[int, str]) -> None:
 def _require_extra() -> None:
     if missing := [name for name in _EXTRA if not find_spec(name)]:
         raise InputError(
-            f"generate needs {', '.join(missing)}: install the torch extra, "
-            "with pip install 'stepcheck[torch]' or, in a checkout, pip install '.[torch]'"
+            f"generate needs {', '.join(missing)}: in a checkout of stepcheck, "
+            "pip install '.[torch]'"
         )
 
 

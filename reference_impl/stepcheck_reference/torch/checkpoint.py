@@ -37,7 +37,7 @@ def locate(id_or_folder: str | Path, files: list[str]) -> Path:
     except HFValidationError as error:
         raise ModelError("no such folder") from error
     except Exception as error:  # The hub's errors share no base with its HTTP client's.
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = str(error).strip().partition("\n")[0].removeprefix("Got: ") or type(error).__name__
         raise ModelError(f"no such folder, and the Hugging Face hub gave: {reason}") from error
 
 

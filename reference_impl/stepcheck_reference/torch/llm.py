@@ -1,7 +1,7 @@
 """The reference as an inference engine: prompts in, completions out."""
 
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from hashlib import sha256
 from heapq import nlargest
@@ -110,8 +110,8 @@ class LLM:
         if isinstance(prompts, str):
             raise TypeError("prompts must be a list of strings, not one string")
         requests = [
-            self._request(index, self.tokenizer.encode(prompt, chat=chat), max_tokens)
-            for index, prompt in enumerate(prompts)
+            self._request(index, id, self.tokenizer.encode(prompt, chat=chat), max_tokens)
+            for index, (id, prompt) in enumerate(zip(_ids(prompts), prompts, strict=True))
         ]
         if len(set(self._gather("work", sha256(repr(requests).encode()).hexdigest()))) > 1:
             raise RankError("the ranks were given different prompts or limits on their tokens")
@@ -159,7 +159,7 @@ class LLM:
     def _gather(self, name: str, value: T) -> list[T]:
         return self.group.all_gather(name, value) if self.group else [value]
 
-    def _request(self, index: int, prompt: list[int], max_tokens: int) -> Request:
+    def _request(self, index: int, id: str, prompt: list[int], max_tokens: int) -> Request:
         """Refuse now what the scheduler would reject, before any work is done."""
         model, limits = self.model.config, self.limits
         length = len(prompt) + max_tokens
@@ -175,7 +175,7 @@ class LLM:
             room = f"a pool of {limits.num_blocks:,} blocks of {limits.block_size:,}"
             raise FitError(f"{needs} do not fit in {room}", index)
         stop_token = next(iter(model.eos_token_ids), None)
-        return Request(str(index), prompt, max_tokens, stop_token, rank=index % self.ranks)
+        return Request(id, prompt, max_tokens, stop_token, rank=index % self.ranks)
 
     def _config(self, requests: list[Request]) -> Config:
         limits = self.limits
@@ -210,6 +210,14 @@ class LLM:
                 f"{blocks * block_bytes / 2**30:,.1f} GiB, and there are {memory / 2**30:,.1f}"
             )
         return blocks
+
+
+def _ids(prompts: Sequence[str]) -> Iterator[str]:
+    """An id seeds a request's draws, so it depends on no other prompt but for a repeat."""
+    seen: Counter[str] = Counter()
+    for prompt in prompts:
+        seen[prompt] += 1
+        yield sha256(ascii((prompt, seen[prompt])).encode()).hexdigest()[:16]
 
 
 def _step(scheduler: Scheduler, stops: Collection[int]) -> list[tuple[str, list[int], bool]]:
