@@ -1,0 +1,106 @@
+"""Which configs SGLang accepts, and how to say one in its terms."""
+
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+from sglang.srt.server_args import ServerArgs
+
+from stepcheck_spec.records import Config, Scalar
+
+OTHER_OPTIONS: dict[str, tuple[Scalar, ...]] = {
+    "ignore_eos": (True, False),
+    "retract_on_reset": (False, True),
+    "clip_max_new_tokens_estimation": (4096, 1, 4),
+}
+"""How the adapter calls SGLang. Every other option is a field of `ServerArgs`."""
+
+OPTIONS = OTHER_OPTIONS | {
+    "schedule_policy": ("fcfs", "lpm", "lof", "shortest-prefill-first", "dfs-weight", "hrrn"),
+    "schedule_conservativeness": (1.0, 0.3, 0.0),
+    "enable_mixed_chunk": (False, True),
+    "prefill_max_requests": (None, 1, 2),
+    "prefill_decode_interval": (0, 1, 3),
+    "min_free_slots_delay": (None, 2),
+    "priority_scheduling_preemption_threshold": (10, 0, 1),
+    "disable_priority_preemption": (False, True),
+    "retraction_policy": ("length", "priority"),
+    "radix_eviction_policy": ("lru", "lfu"),
+    "stream_interval": (1, 3),
+    "enable_prefill_delayer": (False, True),
+    "prefill_delayer_max_delay_passes": (30, 2),
+}
+
+_PROMPT_MARGIN = 6
+"""A prompt must be this much shorter than both the context and the pool."""
+
+
+def fit(config: Config) -> Config:
+    """Meet SGLang's start-up checks, and say the token budget in the limits that it has."""
+    page, least = config.block_size, _PROMPT_MARGIN + 1
+    budget, max_model_len = config.max_batch_tokens, max(config.max_model_len, least)
+    if config.chunked_prefill:
+        budget = max(page, budget - budget % page)
+    else:  # The first prompt of a batch may be of any length.
+        budget = max(budget, least)
+        max_model_len = min(max_model_len, budget)
+    return evolve(
+        config,
+        max_batch_tokens=budget,
+        max_batch_requests=min(config.max_batch_requests, budget),  # All that bounds a decode.
+        num_blocks=max(config.num_blocks, -(-least // page)),
+        max_model_len=max_model_len,
+        overlap=min(config.overlap, 1),
+        options={
+            name: value for name, value in config.options.items() if _accepts(config, name, value)
+        },
+    )
+
+
+def _accepts(config: Config, option: str, value: Scalar) -> bool:
+    match option, value:
+        case "schedule_policy", "dfs-weight" | "hrrn":
+            return not config.priority
+        case "retraction_policy", "priority":
+            return config.priority
+        case "enable_prefill_delayer", True:
+            return config.overlap > 0
+    return True
+
+
+def largest_request(config: Config) -> int:
+    """Besides the prompt's margin, SGLang keeps a page, a token, and the rest of a prompt's page."""
+    pool = config.num_blocks * config.block_size
+    return min(min(config.max_model_len, pool) - _PROMPT_MARGIN + 1, pool - 2 * config.block_size)
+
+
+def server_args(config: Config) -> ServerArgs:
+    """Arguments that have passed SGLang's own validation. It divides some among the ranks."""
+    options: dict[str, Any] = {
+        name: value for name, value in config.options.items() if name not in OTHER_OPTIONS
+    }
+    chunk = config.max_batch_tokens * config.ranks if config.chunked_prefill else -1
+    arguments = ServerArgs(
+        model_path=str(Path(__file__).with_name("model")),
+        device="cpu",
+        attention_backend="torch_native",
+        grammar_backend="none",
+        skip_tokenizer_init=True,
+        random_seed=0,
+        context_length=config.max_model_len,
+        page_size=config.block_size,
+        max_total_tokens=config.num_blocks * config.block_size,
+        max_running_requests=config.max_batch_requests * config.ranks,
+        max_prefill_tokens=config.max_batch_tokens,
+        chunked_prefill_size=chunk,
+        disable_radix_cache=not config.prefix_cache,
+        disable_overlap_schedule=not config.overlap,
+        enable_priority_scheduling=config.priority,
+        schedule_low_priority_values_first=config.priority,
+        tp_size=config.ranks,
+        attn_dp_size=config.ranks,
+        **options,
+    )
+    arguments.resolve_once()
+    arguments.check_server_args()
+    return arguments

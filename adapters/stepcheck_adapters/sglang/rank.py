@@ -1,0 +1,140 @@
+"""What would be one scheduler process: a `Scheduler`, in its own event loop, in a greenlet.
+
+SGLang keeps its config in a process-wide context. Each rank has its own, which is current only
+while the rank runs. So any number of configs and ranks can share a process.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import zmq
+from greenlet import getcurrent, greenlet
+from sglang.srt.distributed import bootstrap
+from sglang.srt.managers import scheduler as scheduler_module
+from sglang.srt.managers.io_struct import ContinueGenerationReqInput, PauseGenerationReqInput
+from sglang.srt.managers.scheduler import Scheduler
+from sglang.srt.managers.scheduler_components import gc_controller, ipc_channels
+from sglang.srt.mem_cache.kv_cache_configurator import KVCacheConfigurator
+from sglang.srt.model_executor import model_runner
+from sglang.srt.runtime_context import SpawnRanks, create_context, use_context
+from sglang.srt.server_args import PortArgs, ServerArgs
+
+from stepcheck_adapters.sglang import groups
+from stepcheck_adapters.sglang.runner import Runner
+from stepcheck_reference.lockstep import Member
+from stepcheck_spec.engine import Executor
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+_STAND_INS = (
+    (model_runner, "ModelRunner", Runner),
+    (KVCacheConfigurator, "_profile_available_bytes", lambda *_: 2**40),
+    (scheduler_module, "get_available_gpu_memory", lambda *_, **__: 0.0),
+    (bootstrap, "init_parallel_runtime", _nothing),
+    (ipc_channels, "get_zmq_socket", lambda context, kind, endpoint, bind: endpoint),
+    (scheduler_module, "create_scheduler_watchdog", _nothing),
+    (scheduler_module, "create_load_snapshot_writer", _nothing),
+    (
+        scheduler_module,
+        "GCController",
+        lambda **_: gc_controller.GCController(freeze_on_idle_secs=0),
+    ),
+)
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """While schedulers are built, replace whatever would reach beyond this process or outlive it."""
+    with ExitStack() as stack:
+        for module, name, stand_in in _STAND_INS:
+            stack.enter_context(patch.object(module, name, stand_in))
+        yield
+
+
+class _Socket:
+    """Both of a scheduler's sockets. Each turn of its loop begins by emptying the first."""
+
+    def __init__(self, wait: Callable[[], object]) -> None:
+        self.inbox: deque[Any] = deque()
+        self.outbox: list[Any] = []
+        self._wait = wait
+        self._emptied = True
+
+    def recv_pyobj(self, flags: int) -> Any:
+        if self._emptied:
+            self._wait()
+        self._emptied = not self.inbox
+        if self._emptied:
+            raise zmq.Again
+        return self.inbox.popleft()
+
+    def send_pyobj(self, message: Any, flags: int, protocol: int) -> None:
+        self.outbox.append(message)
+
+
+class Rank:
+    """The first `turn` builds the scheduler, and each later one is a turn of its event loop."""
+
+    scheduler: Scheduler
+
+    def __init__(
+        self, scheduler_cls: type, arguments: ServerArgs, executor: Executor, member: Member
+    ) -> None:
+        place = SpawnRanks(member.rank, member.rank if arguments.tp_size > 1 else None, gpu_id=0)
+        self._context = create_context(arguments, role="scheduler", ranks=place)
+        self._member = member
+        self._process = greenlet(lambda _: self._live(scheduler_cls, arguments, executor))
+        self.socket = _Socket(wait=lambda: self._pause(None))
+
+    def _live(self, scheduler_cls: type, arguments: ServerArgs, executor: Executor) -> None:
+        groups.join(self._member.rank, arguments.tp_size, lambda *ballot: self._pause(ballot))
+        try:
+            ports = PortArgs(self.socket, self.socket, self.socket, 0, "", None, None)
+            self.scheduler = scheduler_cls(arguments, ports)
+            self.scheduler.tp_worker.model_runner.executor = executor
+            self.scheduler.run_event_loop()
+        finally:
+            groups.leave()
+
+    def _pause(self, ballot: tuple[str, torch.Tensor] | None) -> Any:
+        """Hand back to `turn`: in a collective or, with None, at the start of the next turn."""
+        assert self._process.parent is not None
+        return self._process.parent.switch(ballot)
+
+    def turn(self) -> None:
+        reply = None
+        while ballot := self._resume(self._process.switch, reply):
+            name, tensor = ballot
+            reply = self._member.all_gather(name, tensor.clone())
+
+    def _resume(self, resume: Callable[..., Any], *arguments: Any) -> Any:
+        self._process.parent = getcurrent()
+        with use_context(self._context), torch.no_grad():
+            return resume(*arguments)
+
+    def flush_cache(self, *, retract: bool) -> bool:
+        """As if the messages for this were the first of the next turn."""
+        with use_context(self._context):
+            if retract:
+                self.scheduler.pause_generation(PauseGenerationReqInput(mode="retract"))
+            flushed: bool = self.scheduler.flush_cache(empty_cache=False)
+            if retract:
+                resume = ContinueGenerationReqInput(torch_empty_cache=False)
+                self.scheduler.continue_generation(resume)
+        return flushed
+
+    def free_blocks(self) -> int:
+        scheduler = self.scheduler
+        with use_context(self._context):
+            free = scheduler.token_to_kv_pool_allocator.available_size()
+            return int(free + scheduler.tree_cache.evictable_size()) // int(scheduler.page_size)
+
+    def close(self) -> None:
+        self._resume(self._process.throw)

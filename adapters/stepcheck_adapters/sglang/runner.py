@@ -1,0 +1,78 @@
+"""SGLang's model runner, with the suite's executor where the model would be."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.model_executor.forward_batch_info import ForwardBatch
+from sglang.srt.model_executor.forward_mode import ForwardMode
+from sglang.srt.model_executor.model_runner import ModelRunner, ModelRunnerOutput
+from sglang.srt.models.registry import ModelRegistry
+from sglang.srt.runtime_context import get_parallel
+
+from stepcheck_spec.engine import Executor
+from stepcheck_spec.records import Batch, Kind, Row
+
+_KINDS = {
+    ForwardMode.EXTEND: Kind.PREFILL,
+    ForwardMode.DECODE: Kind.DECODE,
+    ForwardMode.MIXED: Kind.MIXED,
+}
+
+
+class _Model(torch.nn.Module):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+
+ModelRegistry.models["LlamaForCausalLM"] = _Model
+
+
+class Runner(ModelRunner):
+    """It loads nothing and captures nothing, but sizes and builds the pools as ever."""
+
+    executor: Executor
+    preloaded_weights_bytes = 0
+
+    def init_torch_distributed(self) -> None:
+        self.pp_group = get_parallel().pp_group
+        self.pre_model_load_memory = 64.0
+
+    def load_model(self) -> None:
+        torch.set_num_threads(1)  # As SGLang does beside a GPU.
+        self.model = _Model()
+        self.dtype = self.model_config.dtype
+        self.sliding_window_size = None
+        self.prefill_aware_swa = False
+
+    def init_cuda_graphs(self, capture_decode_cuda_graph: bool = True) -> None:
+        self.prefill_cuda_graph_runner = self.decode_cuda_graph_runner = None
+
+    def forward(self, batch: ForwardBatch, pp_proxy_tensors: None = None) -> ModelRunnerOutput:
+        rank, kind = get_parallel().attn_dp_rank, _KINDS.get(batch.forward_mode)
+        self._results = self.executor.run(Batch(list(self._rows(batch)), rank, kind))
+        return ModelRunnerOutput(LogitsProcessorOutput(next_token_logits=None), can_run_graph=False)
+
+    def sample(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return torch.tensor([result.tokens[-1] for result in self._results], dtype=torch.int64)
+
+    def _rows(self, batch: ForwardBatch) -> Iterator[Row]:
+        """Read what attention would: where to write from the batch, where to read from the pool."""
+        if batch.forward_mode.is_idle():
+            return
+        tokens, positions = batch.input_ids.tolist(), batch.positions.tolist()
+        writes = batch.out_cache_loc.tolist()
+        tables = self.req_to_token_pool.req_to_token.numpy()
+        counts = batch.extend_seq_lens_cpu or [1] * batch.batch_size
+        for id, table, length, (first, end) in zip(
+            batch.rids,
+            batch.req_pool_indices.tolist(),
+            batch.seq_lens.tolist(),
+            itertools.pairwise([0, *itertools.accumulate(counts)]),
+            strict=True,
+        ):
+            start = positions[first] if first < end else length
+            slots = tables[table, :length].tolist()
+            yield Row(id, start, tokens[first:end], slots=slots, write_slots=writes[first:end])
