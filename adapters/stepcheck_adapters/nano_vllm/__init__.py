@@ -1,0 +1,5 @@
+"""Whichever nano-vllm is importable, upstream or a fork, on a CPU. See docs/nano-vllm.md."""
+
+from stepcheck_adapters.nano_vllm.engine import NanoVLLM
+
+__all__ = ["NanoVLLM"]

@@ -1,0 +1,15 @@
+"""Continuous batching in Hugging Face transformers, on a CPU. See docs/transformers.md."""
+
+import logging
+import os
+
+from stepcheck_adapters.faults import importing
+
+with importing("transformers", "5.27.1"):
+    from stepcheck_adapters.transformers.engine import Transformers
+
+# It logs a traceback for each request that it refuses.
+if "TRANSFORMERS_VERBOSITY" not in os.environ:
+    logging.getLogger("ContinuousBatchingLogger").setLevel(logging.CRITICAL)
+
+__all__ = ["Transformers"]
