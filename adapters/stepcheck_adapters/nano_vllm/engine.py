@@ -93,7 +93,7 @@ class NanoVLLM(Engine):
         return Output(request.id, new, Finish.STOP if stopped else Finish.LENGTH)
 
     def _free_blocks(self) -> list[int] | None:
-        """None for a pool with more to it than upstream's, which may list evictable blocks apart."""
+        """None for a pool with more to it than upstream's: it may list evictable blocks apart."""
         pool = getattr(self.llm.scheduler, "block_manager", None)
         parts = getattr(pool, "__dict__", {})
         others = (parts[name] for name in parts.keys() - _UPSTREAM_POOL)

@@ -12,13 +12,7 @@ from stepcheck_adapters.nano_vllm.stand_ins import EOS, Tensor, tensor
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Request, Row
 
-_READ_BY_ATTENTION = {
-    "cu_seqlens_q",
-    "cu_seqlens_k",
-    "slot_mapping",
-    "context_lens",
-    "block_tables",
-}
+_UNDERSTOOD = {"cu_seqlens_q", "cu_seqlens_k", "slot_mapping", "context_lens", "block_tables"}
 _HEAD = SimpleNamespace(weight=None, bias=None, tp_size=1, tp_rank=0)
 
 
@@ -56,8 +50,8 @@ class Model:
         context, tokens = fork.get_context(), input_ids.tolist()
         varlen = context.cu_seqlens_q is not None
         bounds = context.cu_seqlens_q.tolist() if varlen else list(range(len(tokens) + 1))
-        if bounds[-1] != len(tokens):
-            raise fork.not_understood(f"cu_seqlens_q is {bounds} for {len(tokens)} tokens")
+        if bounds[-1] < len(tokens):
+            raise fork.not_understood(f"cu_seqlens_q covers {bounds[-1]} of {len(tokens)} tokens")
         requests = self._owners(len(bounds) - 1)
         rows = list(self._rows(context, requests, tokens, positions.tolist(), bounds))
         results = self._executor.run(Batch(rows))
@@ -65,7 +59,7 @@ class Model:
             EOS if result.tokens[-1] == request.stop_token else result.tokens[-1]
             for request, result in zip(requests, results, strict=True)
         ]
-        return tensor(logits_for(sampled, bounds[1:], len(tokens)))
+        return tensor(logits_for(sampled, bounds[1:], bounds[-1]))
 
     def compute_logits(self, hidden_states: Tensor) -> Any:
         return fork.ParallelLMHead.forward(_HEAD, hidden_states)
@@ -110,7 +104,7 @@ class Model:
 
 def _refuse_unknown_tensors(context: Any) -> None:
     """A batch that upstream could not run may mean something to a fork with more in its context."""
-    names = {field.name for field in dataclasses.fields(context)} - _READ_BY_ATTENTION
+    names = {field.name for field in dataclasses.fields(context)} - _UNDERSTOOD
     if unknown := sorted(name for name in names if isinstance(getattr(context, name), Tensor)):
         raise fork.not_understood(f"its attention seems to read {', '.join(unknown)}")
 
