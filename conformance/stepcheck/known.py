@@ -1,6 +1,5 @@
 """Which failures a profile's `Known` entries stand for."""
 
-import inspect
 import re
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from stepcheck.naming import adapter_fault
 from stepcheck.real_model import is_mismatch
 from stepcheck.subject import Subject
 from stepcheck_adapters import defects
+from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Known
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
@@ -31,22 +31,17 @@ def has_symptom(known: Known, violation: Violation) -> bool:
 def covers(known: Known, scenario: Scenario, violation: Violation) -> bool:
     try:
         return has_symptom(known, violation) and (known.when is None or known.when(scenario))
+    except AdapterError:
+        raise
     except Exception as error:
         raise adapter_fault(f"`when` of the known {known.rule} failure", error) from error
 
 
 def scenario_of(known: Known, subject: Subject) -> Scenario | None:
     """None for a built-in entry that needs a feature which this subclass has dropped."""
-    scenario = scenario_file.load(_locate(Path(known.scenario), subject))
+    scenario = scenario_file.load(subject.locate(Path(known.scenario)))
     if is_built_in(known):
         return None if subject.lacks(scenario) else subject.adapt(scenario)
     if objection := subject.objection(scenario):
         raise InputError(f"{subject.name} cannot take {known.scenario} as it is: {objection}")
     return scenario
-
-
-def _locate(path: Path, subject: Subject) -> Path:
-    """A relative path starts in the working directory, or else beside the adapter."""
-    module = inspect.getmodule(subject.engine)
-    beside = Path(getattr(module, "__file__", None) or ".").parent / path
-    return beside if beside.exists() and not path.exists() else path

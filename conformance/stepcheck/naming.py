@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from stepcheck.errors import InputError
+from stepcheck.launch import command_engine, python_engine
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError, unknown
 
@@ -28,7 +29,7 @@ BUILT_IN = {
 
 
 class Address(NamedTuple):
-    """`module:Class` or `file.py:Class`, and the folder in which to look for it."""
+    """`module:Class`, `file.py:Class` or `exec:COMMAND`, and the folder in which to look."""
 
     target: str
     folder: Path
@@ -41,12 +42,23 @@ def named_engines(start: Path) -> dict[str, Address]:
     return names | _project_engines(start)
 
 
-def find_engine(name: str, start: Path) -> type[Engine]:
+def find_engine(name: str, start: Path, python: str | None = None) -> type[Engine]:
+    """With `python`, that interpreter looks the name up, since it has entry points of its own."""
     names = {} if ":" in name else named_engines(start)
-    if ":" not in name and name not in names:
-        hint = "An engine can also be named as package.module:Class or path/to/file.py:Class."
-        raise InputError(f"{unknown('engine', name, names).rstrip('.')} ({hint})")
     target, folder = names.get(name, Address(name, start))
+    if target.startswith("exec:"):
+        if python:
+            raise InputError(f"{target} is a command, so it cannot be given an interpreter")
+        return command_engine(target.removeprefix("exec:"), folder)
+    if python:
+        return python_engine(python, name, start)
+    if ":" not in name and name not in names:
+        hint = "It can also be package.module:Class, path/to/file.py:Class or exec:COMMAND."
+        raise InputError(f"{unknown('engine', name, names).rstrip('.')} ({hint})")
+    return _find_class(target, folder)
+
+
+def _find_class(target: str, folder: Path) -> type[Engine]:
     source, _, attribute = target.rpartition(":")
     if not source or not attribute:
         raise InputError(f"{target!r} is not of the form module:Class or file.py:Class")

@@ -24,8 +24,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--stepcheck-engine",
         metavar="NAME",
-        help="The engine to check: a name, module:Class or file.py:Class. Or use --engine.",
+        help="The engine to check: a name, module:Class, file.py:Class or exec:COMMAND. "
+        "Or use --engine.",
     )
+    add("--stepcheck-python", metavar="PATH", help="Run the adapter in this interpreter.")
     add("--stepcheck-seed", metavar="N", type=int, default=0, help="Seeds the search (default 0).")
     add(
         "--stepcheck-scenarios",

@@ -149,7 +149,8 @@ class Report:
         parts = []
         for index, finding in enumerate(findings):
             path = self.settings.folder / _file_name(finding.violation.rule, index)
-            flags = ["--model"] if is_mismatch(finding.violation) else []
+            flags = ["--python", self.settings.python] if self.settings.python else []
+            flags += ["--model"] if is_mismatch(finding.violation) else []
             command = shlex.join(
                 ["stepcheck", "replay", str(path), "--engine", self.evidence.engine, *flags]
             )

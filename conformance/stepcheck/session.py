@@ -33,6 +33,7 @@ class Session:
             corpus=not config.option.stepcheck_no_corpus,
             strict=config.option.stepcheck_strict,
             model=config.option.stepcheck_model,
+            python=config.option.stepcheck_python,
             folder=Path(config.option.stepcheck_report),
         )
         self._evidence: dict[str, Evidence] = {}
@@ -102,9 +103,9 @@ class Session:
     def _subject(self) -> Subject:
         config = self._config
         if name := config.option.stepcheck_engine:
-            return Subject.named(name, Path.cwd())
+            return Subject.named(name, Path.cwd(), self._settings.python)
         if name := config.getini("stepcheck_engine"):
-            return Subject.named(name, config.rootpath)
+            return Subject.named(name, config.rootpath, self._settings.python)
         raise InputError(
             "name the engine to check, with --engine=NAME or the ini setting stepcheck_engine"
         )

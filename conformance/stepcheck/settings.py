@@ -16,5 +16,7 @@ class Settings:
     strict: bool = False
     model: bool = False
     """Also compare logits on a tiny real model."""
+    python: str | None = None
+    """The interpreter in which the adapter runs, if not this one."""
     folder: Path = Path(".stepcheck")
     """Where the report and the failing scenarios go."""

@@ -1,5 +1,6 @@
 """The engine under test, and which scenarios it can take."""
 
+import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,8 +47,8 @@ class Subject:
             raise AdapterError(f"the profile of {self.name}: {problem}")
 
     @classmethod
-    def named(cls, name: str, start: Path) -> "Subject":
-        return cls(name, find_engine(name, start))
+    def named(cls, name: str, start: Path, python: str | None = None) -> "Subject":
+        return cls(name, find_engine(name, start, python))
 
     @property
     def profile(self) -> Profile:
@@ -55,6 +56,12 @@ class Subject:
 
     def has(self, feature: Feature) -> bool:
         return feature in self.engine.profile.features
+
+    def locate(self, path: Path) -> Path:
+        """A relative path starts in the working directory, or else beside the adapter."""
+        module = inspect.getmodule(self.engine)
+        beside = Path(getattr(module, "__file__", None) or ".").parent / path
+        return beside if beside.exists() and not path.exists() else path
 
     def fit(self, config: Config) -> Config:
         """The nearest config that the engine accepts, without what it does not declare."""

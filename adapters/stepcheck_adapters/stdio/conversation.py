@@ -1,0 +1,122 @@
+"""The suite's half of the dialogue with one process: a call, the engine's own calls, the reply."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from attrs import frozen
+
+from stepcheck_adapters.stdio.crashes import RemoteError
+from stepcheck_adapters.stdio.messages import Collective, Crash, Fitted, Hello
+from stepcheck_adapters.stdio.process import Ended, Process
+from stepcheck_adapters.stdio.reading import read
+from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode, fields_of
+from stepcheck_spec import SPEC_VERSION
+from stepcheck_spec.engine import Executor
+from stepcheck_spec.errors import AdapterError, unknown
+from stepcheck_spec.records import Batch
+
+T = TypeVar("T")
+
+
+@frozen
+class Conversation:
+    name: str
+    process: Process
+
+    def greet(self, timeout: float) -> Hello:
+        try:
+            return self.ask(Hello, "hello", timeout, protocols=[PROTOCOL], spec=SPEC_VERSION)
+        except AdapterError:
+            self.process.close()
+            raise
+
+    def ask(self, kind: type[T], call: str, timeout: float, /, **fields: Any) -> T:
+        """A call outside any scenario. Whatever goes wrong here is a set-up fault."""
+        try:
+            return self._converse(kind, {"call": call, **fields}, None, timeout)
+        except RemoteError as error:
+            crash = error.crash
+            place = "".join(f" ({frame.file}:{frame.line})" for frame in crash.frames[-1:])
+            raise AdapterError(f"{call}() raised {crash.type}: {crash.message}{place}") from None
+
+    def drive(self, kind: type[T], call: str, executor: Executor, /, **fields: Any) -> T:
+        """A call within a scenario. Raises `RemoteError` or `Ended`; a hang hangs the caller."""
+        return self._converse(kind, {"call": call, **fields}, executor, math.inf)
+
+    def _converse(
+        self, kind: type[T], asked: Message, executor: Executor | None, timeout: float
+    ) -> T:
+        call, in_scenario = asked["call"], executor is not None
+        with self._closing_on_failure(call, timeout, in_scenario):
+            message = decode(self.process.exchange(encode(asked), timeout, in_scenario))
+            while "call" in message:
+                reply = _play_model(message, executor)
+                message = decode(self.process.exchange(encode(reply), timeout, in_scenario))
+            result = _failure(message, call) or _result(kind, message, asked)
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    @contextmanager
+    def _closing_on_failure(self, call: str, timeout: float, in_scenario: bool) -> Iterator[None]:
+        """After a call that got no proper reply, nobody knows whose turn it is."""
+        try:
+            yield
+        except Breach as breach:
+            raise self._fault(f"broke the protocol during {call}: {breach}") from None
+        except TimeoutError:
+            self.process.ask_for_stack()
+            raise self._fault(
+                f"did not reply to {call} within {timeout:g} s. Does it flush each line?"
+            ) from None
+        except BaseException as error:
+            if isinstance(error, Ended) and not in_scenario:
+                raise self._fault(f"ended ({error}) before it replied to {call}") from None
+            self.process.close()
+            raise
+
+    def _fault(self, problem: str) -> AdapterError:
+        words = self.process.last_words()
+        self.process.close()
+        return AdapterError(f"{self.name} {problem}{'' if problem.endswith('?') else '.'} {words}")
+
+
+def _play_model(message: Message, executor: Executor | None) -> Message:
+    call = read(str, message.pop("call"), "call")
+    if executor is None:
+        raise Breach(f"it called {call!r:.80} outside a scenario")
+    if call == "run":
+        return {"reply": call, "results": executor.run(read(Batch, message, call))}
+    if call == "collective":
+        collective = read(Collective, message, call)
+        executor.collective(collective.rank, collective.name)
+        return {"reply": call}
+    raise Breach(unknown("call", call[:80], ["run", "collective"]))
+
+
+def _failure(message: Message, call: str) -> Exception | None:
+    if (replied := read(str, message.pop("reply"), "reply")) != call:
+        raise Breach(f"it replied to {replied!r:.80} instead")
+    if (error := message.pop("error", None)) is not None:
+        return AdapterError(read(str, error, f"{call}.error"))
+    if (crash := message.pop("crash", None)) is not None:
+        return RemoteError.of(read(Crash, crash, f"{call}.crash"))
+    return None
+
+
+def _result(kind: type[T], message: Message, asked: Message) -> T:
+    # First, since the keys of another version would only be called unknown.
+    if kind is Hello and (version := read(int, message.get("protocol"), "protocol")) != PROTOCOL:
+        raise Breach(f"it speaks version {version}, and this stepcheck speaks {PROTOCOL}")
+    if kind is Fitted:
+        message["config"] = _amend(fields_of(asked["config"]), message.get("config"))
+    return read(kind, message, asked["call"])
+
+
+def _amend(config: Message, changes: Any) -> Message:
+    """A field that the reply to `fit` leaves out keeps its value, so that `Config` can grow."""
+    changes = {} if changes is None else read(dict, changes, "fit.config")
+    given = {key: value for key, value in changes.items() if value is not None or key not in config}
+    return {**config, "options": dict(config["options"]), **given}

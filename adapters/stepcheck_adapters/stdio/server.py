@@ -1,0 +1,187 @@
+"""The engine's side of the protocol, for any Python adapter."""
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from stepcheck_adapters import defects
+from stepcheck_adapters.stdio import crashes
+from stepcheck_adapters.stdio.messages import OPTIONAL_CALLS, KnownEntry
+from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode, fields_of
+from stepcheck_spec.engine import Engine, Executor
+from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.profile import Known, Profile
+from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
+from stepcheck_spec.scenario import Scenario, ScriptedRequest
+
+T = TypeVar("T")
+
+_LONGEST_TIMEOUT = 1e9
+"""JSON has no infinity."""
+
+
+class _Raised(Exception):
+    """The adapter raised this one's cause."""
+
+
+def claim_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Keep stdin and stdout for the protocol. Prints, those of C code too, go to stderr."""
+    streams = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    return streams
+
+
+class Server:
+    def __init__(
+        self, kind: type[Engine], profile: Profile, reader: BinaryIO, writer: BinaryIO
+    ) -> None:
+        """`profile` is the class's, with known scenarios at paths that the suite can open."""
+        self._kind, self._profile = kind, profile
+        self._reader, self._writer = reader, writer
+        self._turn = threading.Lock()
+        """Free only while the suite waits in a scenario, which is when any thread may call it."""
+        self._engine: Engine | None = None
+        self._model: _Model | None = None
+
+    def run(self) -> None:
+        """Reply to calls until stdin ends."""
+        with self._turn, suppress(EOFError, BrokenPipeError):
+            while True:
+                message = self._receive()
+                reply = {"reply": message.get("call")}
+                try:
+                    line = encode(reply | self._answer(message))
+                except _Raised as raised:
+                    assert raised.__cause__
+                    line = encode(reply | {"crash": crashes.describe(raised.__cause__)})
+                except AdapterError as error:
+                    line = encode(reply | {"error": str(error)})
+                except (KeyError, TypeError, ValueError) as error:
+                    line = encode(reply | {"error": f"cannot serve {message!r:.200}: {error!r}"})
+                self._send(line)
+
+    def call_suite(self, model: "_Model", message: Message) -> Message:
+        with self._turn:
+            if model is not self._model:
+                raise AdapterError("the executor was called after its scenario had ended")
+            self._send(encode(message))
+            return self._receive()
+
+    def _answer(self, message: Message) -> Message:
+        kind = self._kind
+        match message["call"], self._engine:
+            case "hello", _:
+                return self._hello(message["protocols"])
+            case "fit", _:
+                fitted = _call(kind.fit, Config(**message["config"]))
+                return {"config": _expect(Config, fitted, "fit")}
+            case "largest_request", _:
+                largest = _call(kind.largest_request, Config(**message["config"]))
+                return {"tokens": _expect(int, largest, "largest_request")}
+            case "covers", _:
+                when = self._profile.known[message["known"]].when
+                return {"covered": not when or bool(_call(when, _scenario(**message["scenario"])))}
+            case "start", _:
+                self._engine, self._model = None, _Model(self)
+                self._engine = self._drive(kind, Config(**message["config"]), self._model)
+            case "submit", Engine() as engine:
+                self._drive(engine.submit, Request(**message["request"]))
+            case "abort", Engine() as engine:
+                self._drive(engine.abort, message["request_id"])
+            case "reset_cache", Engine() as engine:
+                return {"voided": bool(self._drive(engine.reset_cache))}
+            case "step", Engine() as engine:
+                return fields_of(_expect(Step, self._drive(engine.step), "step"))
+            case "close", Engine() as engine:
+                self._engine = None
+                self._drive(engine.close)
+                self._model = None
+            case call, _:
+                raise AdapterError(f"the call {call!r} is unknown, or comes out of order")
+        return {}
+
+    def _hello(self, protocols: list[int]) -> Message:
+        if PROTOCOL not in protocols:
+            raise AdapterError(f"this server speaks version {PROTOCOL}, and the suite {protocols}")
+        profile = self._profile
+        declared = fields_of(profile) | {
+            "timeout": min(profile.timeout, _LONGEST_TIMEOUT),
+            "known": [_entry(known) for known in profile.known],
+        }
+        answers = [call for call in OPTIONAL_CALLS if _overrides(self._kind, call)]
+        return {"protocol": PROTOCOL, "profile": declared, "answers": answers}
+
+    def _drive(self, call: Callable[..., T], *arguments: object) -> T:
+        self._turn.release()
+        try:
+            return _call(call, *arguments)
+        finally:
+            self._turn.acquire()
+
+    def _send(self, line: bytes) -> None:
+        self._writer.write(line)
+        self._writer.flush()
+
+    def _receive(self) -> Message:
+        while line := self._reader.readline():
+            if line.strip():
+                return decode(line)
+        raise EOFError
+
+
+class _Model(Executor):
+    def __init__(self, server: Server) -> None:
+        self._call = partial(server.call_suite, self)
+
+    def run(self, batch: Batch) -> Sequence[Sampled]:
+        if not isinstance(batch, Batch):
+            raise AdapterError(f"run() takes a Batch, and it was given {batch!r:.600}")
+        results = self._call({"call": "run", **fields_of(batch)})["results"]
+        return [Sampled(result["tokens"], result["drafts"]) for result in results]
+
+    def collective(self, rank: int, name: str) -> None:
+        self._call({"call": "collective", "rank": rank, "name": name})
+
+
+def _call(call: Callable[..., T], *arguments: object) -> T:
+    try:
+        return call(*arguments)
+    except (AdapterError, Breach, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise _Raised from error
+
+
+def _expect(kind: type[T], result: object, call: str) -> T:
+    if not isinstance(result, kind):
+        raise AdapterError(f"{call}() must return a {kind.__name__}, and it returned {result!r}")
+    return result
+
+
+def _overrides(kind: type[Engine], method: str) -> bool:
+    return next(base for base in kind.__mro__ if method in vars(base)) is not Engine
+
+
+def _entry(known: Known) -> KnownEntry:
+    path = Path(known.scenario)
+    built_in = path.parent == defects.FOLDER
+    scenario = path.name if built_in else str(path.absolute())
+    return KnownEntry(
+        known.rule, known.reason, scenario, known.matching, known.when is not None, built_in
+    )
+
+
+def _scenario(config: Message, requests: list[Message], **others: Any) -> Scenario:
+    return Scenario(Config(**config), [ScriptedRequest(**each) for each in requests], **others)

@@ -1,0 +1,35 @@
+"""`stepcheck replay`: one scenario, and the story of the rule that it breaks."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from stepcheck import real_model, scenario_file, story
+from stepcheck.commands.options import engine_options
+from stepcheck.errors import InputError, printable
+from stepcheck.sandbox import Sandbox
+from stepcheck.subject import Subject
+from stepcheck_spec.rules.base import count
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@engine_options
+@click.option("--model", is_flag=True, help="Also check the logits of a tiny real model.")
+def replay(file: Path, engine: str, python: str | None, model: bool) -> None:
+    """Play the scenario in FILE, and explain the first rule that it breaks."""
+    scenario = scenario_file.load(file)
+    subject = Subject.named(engine, Path.cwd(), python)
+    if objection := subject.objection(scenario):
+        raise InputError(f"{engine} cannot take {file} as it is: {objection}")
+    with Sandbox(subject.engine, show_output=True, model=model) as sandbox:
+        outcome, events = sandbox.trace(scenario)
+    if outcome.violation:
+        click.echo(story.tell(outcome.violation, scenario.config, events))
+        sys.exit(1)
+    size = f"{count(len(scenario.requests), 'request')}, {count(outcome.steps, 'step')}"
+    waived = f" Broken but waived: {', '.join(sorted(outcome.waived))}." if outcome.waived else ""
+    click.echo(printable(f"{engine} conforms: {size}.{waived}"))
+    if model:
+        click.echo(real_model.describe(outcome.compared, outcome.uncompared))
