@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 from sglang.srt.server_args import ServerArgs
 
-from stepcheck_spec.records import Config, Scalar
+from stepcheck_spec.records import Config, Request, Scalar
 
 OTHER_OPTIONS: dict[str, tuple[Scalar, ...]] = {
     "ignore_eos": (True, False),
@@ -22,7 +22,7 @@ OPTIONS = OTHER_OPTIONS | {
     "prefill_max_requests": (None, 1, 2),
     "prefill_decode_interval": (0, 1, 3),
     "min_free_slots_delay": (None, 2),
-    "priority_scheduling_preemption_threshold": (10, 0, 1),
+    "priority_scheduling_preemption_threshold": (10, 0),
     "disable_priority_preemption": (False, True),
     "retraction_policy": ("length", "priority"),
     "radix_eviction_policy": ("lru", "lfu"),
@@ -31,13 +31,13 @@ OPTIONS = OTHER_OPTIONS | {
     "prefill_delayer_max_delay_passes": (30, 2),
 }
 
-_PROMPT_MARGIN = 6
+PROMPT_MARGIN = 6
 """A prompt must be this much shorter than both the context and the pool."""
 
 
 def fit(config: Config) -> Config:
     """Meet SGLang's start-up checks, and say the token budget in the limits that it has."""
-    page, least = config.block_size, _PROMPT_MARGIN + 1
+    page, least = config.block_size, PROMPT_MARGIN + 1
     budget, max_model_len = config.max_batch_tokens, max(config.max_model_len, least)
     if config.chunked_prefill:
         budget = max(page, budget - budget % page)
@@ -69,9 +69,14 @@ def _accepts(config: Config, option: str, value: Scalar) -> bool:
 
 
 def largest_request(config: Config) -> int:
-    """Besides the prompt's margin, SGLang keeps a page, a token, and the rest of a prompt's page."""
+    """SGLang keeps the prompt's margin. Of the pool it keeps a page and a token, and rounds up."""
     pool = config.num_blocks * config.block_size
-    return min(min(config.max_model_len, pool) - _PROMPT_MARGIN + 1, pool - 2 * config.block_size)
+    return min(min(config.max_model_len, pool) - PROMPT_MARGIN + 1, pool - 2 * config.block_size)
+
+
+def ignores_eos(request: Request, config: Config) -> bool:
+    """SGLang plans differently for a request that says it will not stop early."""
+    return request.stop_token is None and bool(config.options.get("ignore_eos", True))
 
 
 def server_args(config: Config) -> ServerArgs:

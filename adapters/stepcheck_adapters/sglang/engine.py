@@ -18,6 +18,7 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 
 from stepcheck_adapters.faults import calling
 from stepcheck_adapters.sglang import configs
+from stepcheck_adapters.sglang.known import KNOWN
 from stepcheck_adapters.sglang.rank import Rank, starting
 from stepcheck_reference.lockstep import Lockstep
 from stepcheck_spec.engine import Engine, Executor
@@ -30,7 +31,7 @@ _DEFAULT_CLIP = prefill_admission.CLIP_MAX_NEW_TOKENS
 
 
 class SGLang(Engine):
-    """The installed SGLang. To check a scheduler of your own, subclass it and set `scheduler_cls`."""
+    """The installed SGLang. To check your own scheduler, subclass it and set `scheduler_cls`."""
 
     scheduler_cls: ClassVar[type | str] = Scheduler
     """A subclass of `Scheduler`, or its qualified name."""
@@ -51,6 +52,7 @@ class SGLang(Engine):
         promises={"prefix-reuse"},
         waivers={"dp-step-type": "Under DP attention one rank may prefill while another decodes."},
         options=configs.OPTIONS,
+        known=KNOWN,
     )
 
     @classmethod
@@ -87,8 +89,7 @@ class SGLang(Engine):
         if _is_too_long(request, rank.scheduler):
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
         else:
-            ignore_eos = request.stop_token is None and self.config.options.get("ignore_eos", True)
-            rank.socket.inbox.append(_message(request, ignore_eos))
+            rank.socket.inbox.append(_message(request, configs.ignores_eos(request, self.config)))
 
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:

@@ -51,7 +51,7 @@ _STAND_INS = (
 
 @contextmanager
 def starting() -> Iterator[None]:
-    """While schedulers are built, replace whatever would reach beyond this process or outlive it."""
+    """While schedulers start, replace what would reach beyond this process, or outlive them."""
     with ExitStack() as stack:
         for module, name, stand_in in _STAND_INS:
             stack.enter_context(patch.object(module, name, stand_in))

@@ -1,0 +1,80 @@
+"""The defects of SGLang's scheduler. docs/findings.md traces each to its cause.
+
+All are requests that SGLang accepts, and then prices so high that even an empty pool refuses them.
+"""
+
+from stepcheck_adapters.defects import defect, outgrows_the_pool
+from stepcheck_adapters.sglang.configs import PROMPT_MARGIN, ignores_eos
+from stepcheck_spec.records import Request
+from stepcheck_spec.scenario import Scenario
+
+
+def _pool(scenario: Scenario) -> int:
+    return scenario.config.num_blocks * scenario.config.block_size
+
+
+def _accepted(scenario: Scenario) -> list[Request]:
+    """The requests that get past the front end."""
+    limit = min(_pool(scenario), scenario.config.max_model_len)
+    return [
+        request
+        for request in scenario.requests
+        if len(request.prompt) + max(request.max_tokens, PROMPT_MARGIN) <= limit
+    ]
+
+
+def _fixed_lengths(scenario: Scenario) -> list[tuple[int, int]]:
+    """The prompt and output lengths of those with `ignore_eos`."""
+    fixed = [request for request in _accepted(scenario) if ignores_eos(request, scenario.config)]
+    return [(len(request.prompt), request.max_tokens) for request in fixed]
+
+
+def _prompt_leaves_a_page_at_most(scenario: Scenario) -> bool:
+    room = _pool(scenario) - scenario.config.block_size
+    return any(len(request.prompt) >= room for request in _accepted(scenario))
+
+
+def _fixed_length_reaches_the_clip(scenario: Scenario) -> bool:
+    page = scenario.config.block_size
+    return any(
+        -(-prompt // page) * page + output + page + 1 >= _pool(scenario)
+        for prompt, output in _fixed_lengths(scenario)
+    )
+
+
+def _retracts_a_fixed_length_near_the_pool(scenario: Scenario) -> bool:
+    config = scenario.config
+    may_retract = (
+        len(scenario.requests) > 1 and (config.priority or outgrows_the_pool(scenario))
+    ) or (scenario.cache_resets and config.options.get("retract_on_reset"))
+    return bool(may_retract) and any(
+        output > 1 and prompt + output + 2 * config.block_size >= _pool(scenario)
+        for prompt, output in _fixed_lengths(scenario)
+    )
+
+
+_STALL = "without a row or an output"
+
+KNOWN = (
+    defect(
+        "sglang-1.0.1-ignore-eos-admission-stall",
+        "progress",
+        "with ignore_eos, admission asks for one token more than the clip of max_new_tokens leaves",
+        _fixed_length_reaches_the_clip,
+        matching=_STALL,
+    ),
+    defect(
+        "sglang-1.0.1-ignore-eos-resume-stall",
+        "progress",
+        "with ignore_eos, a retracted request can cost a page more than when it was admitted",
+        _retracts_a_fixed_length_near_the_pool,
+        matching=_STALL,
+    ),
+    defect(
+        "sglang-1.0.1-long-prompt-admission-stall",
+        "progress",
+        "a prompt that leaves a page or less of the pool is accepted, and never admitted",
+        _prompt_leaves_a_page_at_most,
+        matching=_STALL,
+    ),
+)
