@@ -1,7 +1,6 @@
 """The defects of continuous batching in transformers. docs/findings.md traces each to its cause.
 
-There are two. Which rule one breaks depends on what else is in the engine, so each has several
-entries.
+Which rule a cancel breaks depends on what else is in the engine, so those have several entries.
 """
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
@@ -18,6 +17,10 @@ def _cancels_under_pressure(scenario: Scenario) -> bool:
 
 def _cancels_in_flight_with_a_cache(scenario: Scenario) -> bool:
     return _cancels(scenario) and scenario.config.overlap > 0 and scenario.config.prefix_cache
+
+
+def _offloads(scenario: Scenario) -> bool:
+    return bool(scenario.config.options.get("offload_blocks")) and outgrows_the_pool(scenario)
 
 
 KNOWN = (
@@ -44,5 +47,12 @@ KNOWN = (
             matching=r"KeyError in cache_allocator\.py:mark_complete_blocks",
         )
         for symptom, rule in (("crash", "no-crash"), ("idle", "reclaim"))
+    ),
+    defect(
+        "transformers-5.27.1-offload-overcommit",
+        "no-crash",
+        "the host pool counts its free blocks twice, and takes a request that does not fit",
+        _offloads,
+        matching=r"(?s)Cannot pop \d+ leaves.*in _reserve_cpu_blocks",
     ),
 )
