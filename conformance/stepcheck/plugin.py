@@ -65,7 +65,11 @@ def pytest_load_initial_conftests(
     """Registering `--engine` would break a project that has its own, so take it if unclaimed."""
     yield
     flags = [at for at, arg in enumerate(args) if arg.partition("=")[0] == "--engine"]
-    if flags and args[flags[0]] in parser.parse_known_and_unknown_args(args)[1]:
+    if not flags:
+        return
+    known, unknown = parser.parse_known_and_unknown_args(args)
+    # argparse takes an unknown flag for a path if its value has a space, as a command does.
+    if args[flags[0]] in (*unknown, *known.file_or_dir):
         for at in flags:
             args[at] = args[at].replace("--engine", "--stepcheck-engine", 1)
 

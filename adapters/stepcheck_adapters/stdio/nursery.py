@@ -20,6 +20,8 @@ from stepcheck_adapters.stdio.process import Ends, run_command
 class Nursery:
     """The suite's side. It runs the command for this process, and has it fork for any other."""
 
+    _door: socket.socket
+
     def __init__(self, command: Sequence[str], folder: Path) -> None:
         self._command, self._folder = command, folder
         self._home = os.getpid()
