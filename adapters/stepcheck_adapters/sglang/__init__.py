@@ -11,7 +11,7 @@ from stepcheck_adapters.sglang.absent import standing_in
 pin_to_loopback()
 os.environ["SGLANG_USE_CPU_ENGINE"] = "1"
 os.environ["SGLANG_EXTERNAL_MODEL_PACKAGE"] = f"{__name__}.model"
-logging.getLogger("sglang").setLevel(os.environ.get("SGLANG_LOG_LEVEL", "CRITICAL"))
+logging.getLogger("sglang").setLevel(logging.CRITICAL)
 
 with importing("sglang", "1.0.1"), standing_in(), warnings.catch_warnings(action="ignore"):
     from stepcheck_adapters.sglang.engine import SGLang, warm_up

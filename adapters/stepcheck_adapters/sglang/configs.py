@@ -21,7 +21,6 @@ OPTIONS = OTHER_OPTIONS | {
     "enable_mixed_chunk": (False, True),
     "prefill_max_requests": (None, 1, 2),
     "prefill_decode_interval": (0, 1, 3),
-    "min_free_slots_delay": (None, 2),
     "priority_scheduling_preemption_threshold": (10, 0),
     "disable_priority_preemption": (False, True),
     "retraction_policy": ("length", "priority"),
@@ -44,11 +43,14 @@ def fit(config: Config) -> Config:
     else:  # The first prompt of a batch may be of any length.
         budget = max(budget, least)
         max_model_len = min(max_model_len, budget)
+    num_blocks = max(config.num_blocks, -(-least // page))
+    # The seats are all that bounds a decode. SGLang itself lowers them to half the pool.
+    seats = min(config.max_batch_requests, budget, num_blocks * page // 2)
     return evolve(
         config,
         max_batch_tokens=budget,
-        max_batch_requests=min(config.max_batch_requests, budget),  # All that bounds a decode.
-        num_blocks=max(config.num_blocks, -(-least // page)),
+        max_batch_requests=seats,
+        num_blocks=num_blocks,
         max_model_len=max_model_len,
         overlap=min(config.overlap, 1),
         options={
@@ -61,6 +63,8 @@ def _accepts(config: Config, option: str, value: Scalar) -> bool:
     match option, value:
         case "schedule_policy", "dfs-weight" | "hrrn":
             return not config.priority
+        case "schedule_policy", "shortest-prefill-first":
+            return config.prefix_cache
         case "retraction_policy", "priority":
             return config.priority
         case "enable_prefill_delayer", True:

@@ -52,6 +52,7 @@ class SGLang(Engine):
         promises={"prefix-reuse"},
         waivers={"dp-step-type": "Under DP attention one rank may prefill while another decodes."},
         options=configs.OPTIONS,
+        patience=40,  # The prefill delayer may hold a prompt back for 30 steps.
         known=KNOWN,
     )
 

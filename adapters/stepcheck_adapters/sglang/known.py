@@ -1,7 +1,6 @@
-"""The defects of SGLang's scheduler. docs/findings.md traces each to its cause.
+"""The defects of SGLang's scheduler. docs/findings.md traces each to its cause."""
 
-All are requests that SGLang accepts, and then prices so high that even an empty pool refuses them.
-"""
+from attrs import evolve
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
 from stepcheck_adapters.sglang.configs import PROMPT_MARGIN, ignores_eos
@@ -53,6 +52,16 @@ def _retracts_a_fixed_length_near_the_pool(scenario: Scenario) -> bool:
     )
 
 
+def _aborts_under_pressure(scenario: Scenario) -> bool:
+    """SGLang finds its pool full well before it is. Priority preemption clears the flag."""
+    config = scenario.config
+    if config.priority and not config.options.get("disable_priority_preemption"):
+        return False
+    halved = evolve(scenario, config=evolve(config, num_blocks=-(-config.num_blocks // 2)))
+    aborts = any(request.aborts is not None for request in scenario.requests)
+    return aborts and outgrows_the_pool(halved)
+
+
 _STALL = "without a row or an output"
 
 KNOWN = (
@@ -76,5 +85,11 @@ KNOWN = (
         "a prompt that leaves a page or less of the pool is accepted, and never admitted",
         _prompt_leaves_a_page_at_most,
         matching=_STALL,
+    ),
+    defect(
+        "sglang-1.0.1-full-flag-outlives-abort",
+        "continuous-admission",
+        "batch_is_full stays set after the waiting request that set it is aborted",
+        _aborts_under_pressure,
     ),
 )
