@@ -1,4 +1,4 @@
-"""What `stepcheck serve` and `--python` run. The interpreter may have no package but attrs."""
+"""What `stepcheck serve` and `--python` run. The interpreter may have only attrs and numpy."""
 
 import sys
 from pathlib import Path

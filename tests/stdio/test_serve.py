@@ -155,10 +155,10 @@ def test_a_broken_adapter_is_a_set_up_fault(project, body, message):
         play(engine, Subject("mine", engine).adapt(ABORTS))
 
 
-def test_an_interpreter_needs_only_attrs_and_the_reproducer_runs(project):
+def test_an_interpreter_needs_only_attrs_and_numpy_and_the_reproducer_runs(project):
     venv.create(project.root / "bare", symlinks=True)
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": project.root / "bare"}))
-    for name in ("attr", "attrs"):
+    for name in ("attr", "attrs", "numpy", "numpy.libs"):
         (packages / name).symlink_to(Path(attr.__file__).parents[1] / name)
     project.engine("""
     import importlib.util

@@ -30,7 +30,7 @@ class _Lender:
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"stepcheck needs Python 3.11 or later, and this is {sys.version.split()[0]}")
-    if importlib.util.find_spec("attrs") is None:
-        sys.exit(f"stepcheck needs attrs here too: {sys.executable} -m pip install attrs")
+    if not all(map(importlib.util.find_spec, ("attrs", "numpy"))):
+        sys.exit(f"stepcheck needs two packages here: {sys.executable} -m pip install attrs numpy")
     sys.meta_path.insert(0, _Lender(json.loads(sys.argv[1])))
     importlib.import_module(sys.argv[2]).main(*sys.argv[3:])
