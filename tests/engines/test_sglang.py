@@ -19,6 +19,7 @@ from stepcheck_adapters.sglang import SGLang  # First, because it keeps SGLang o
 
 # isort: split
 import psutil
+import torch
 from sglang.srt.managers.scheduler import Scheduler
 from sglang.srt.managers.scheduler_components.dp_attn import SchedulerDPAttnAdapter
 from sglang.srt.mem_cache.allocator.paged import PagedTokenToKVPoolAllocator
@@ -211,6 +212,27 @@ class Spendthrift(Scheduler):
 @pytest.mark.parametrize("scheduler", [Spendthrift, f"{__name__}.Spendthrift"])
 def test_a_custom_scheduler_is_the_one_that_is_judged(scheduler):
     assert play(with_scheduler(scheduler), crowd()).violation.rule == "token-budget"
+
+
+def test_a_custom_scheduler_may_vote_or_is_told_why_not():
+    totals = []
+
+    class Voting(Scheduler):
+        def ingest_requests(self):
+            vote = torch.tensor([self.tp_group.rank + 1])
+            torch.distributed.all_reduce(vote, group=self.tp_cpu_group)
+            totals.append(vote.item())
+            return super().ingest_requests()
+
+    class Sending(Scheduler):
+        def ingest_requests(self):
+            torch.distributed.send(torch.zeros(1), group_dst=1, group=self.tp_cpu_group)
+
+    scenario = Scenario(evolve(TIGHT, ranks=2), [])
+    assert play(with_scheduler(Voting), scenario).violation is None
+    assert set(totals) == {3}
+    with pytest.raises(AdapterError, match="only these collectives"):
+        play(with_scheduler(Sending), scenario)
 
 
 def test_a_page_that_is_handed_out_twice_is_caught(monkeypatch):

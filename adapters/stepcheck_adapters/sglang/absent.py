@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 from typing import NoReturn
 
 from stepcheck_spec.errors import AdapterError
 
-# The first two are built for a GPU and for one release of torch. The third calls them on import.
-_PACKAGES = ("sgl_kernel", "torchvision", "sglang.srt.multimodal.exact_gpu_image_preprocess")
+_PACKAGES = {"sgl_kernel"}  # Even where it is installed, it is built for a GPU.
+if find_spec("torchvision") is None:  # One of SGLang's modules calls it on import.
+    _PACKAGES |= {"torchvision", "sglang.srt.multimodal.exact_gpu_image_preprocess"}
 
 
 class _Absent(ModuleType):

@@ -81,8 +81,12 @@ class SGLang(Engine):
         prefill_admission.CLIP_MAX_NEW_TOKENS = clip
         members = map(self._lockstep.group, range(config.ranks))
         self._ranks = [Rank(scheduler, arguments, executor, member) for member in members]
-        with starting():
-            self._lockstep.run([rank.turn for rank in self._ranks])
+        try:
+            with starting():
+                self._lockstep.run([rank.turn for rank in self._ranks])
+        except BaseException:
+            self.close()
+            raise
 
     @calling(RELEASE)
     def submit(self, request: Request) -> None:

@@ -1,7 +1,7 @@
 """Process groups for ranks that share one process."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -11,14 +11,20 @@ from sglang.srt.layers.dp_attention import initialize_dp_attention
 from sglang.srt.managers.scheduler_components import dp_attn
 from sglang.srt.runtime_context import get_parallel, get_server_args
 
+from stepcheck_spec.errors import AdapterError
+
 Gather = Callable[[str, torch.Tensor], list[torch.Tensor]]
 """Enters the named collective, and returns every rank's tensor."""
 
+_ProcessGroup: Any = dist.ProcessGroup  # Its stubs describe the C++ class, not what Python calls.
 _GROUPS = [name for name in vars(Parallel) if name.endswith("_group")]
 _SPANNING = ("world_group", "tp_group", "moe_tp_group")
+_REDUCTIONS: dict[str, Any] = {"SUM": torch.sum, "MIN": torch.amin, "MAX": torch.amax}
+_RANKS = dist.distributed_c10d._world.pg_group_ranks
+"""Where torch looks up the members of a group."""
 
 
-class _Backend(dist.ProcessGroup):
+class _Backend(_ProcessGroup):
     """What `torch.distributed` calls in place of gloo. A collective is over when it returns."""
 
     def __init__(self, rank: int, size: int, gather: Gather) -> None:
@@ -30,6 +36,18 @@ class _Backend(dist.ProcessGroup):
 
     def broadcast(self, tensors: list[torch.Tensor], options: Any) -> None:
         tensors[0].copy_(self._gather("broadcast", tensors[0])[options.rootRank])
+
+    def allreduce(self, tensors: list[torch.Tensor], options: Any) -> None:
+        reduce = _REDUCTIONS.get(options.reduceOp.op.name) or self._refuse()
+        tensors[0].copy_(reduce(torch.stack(self._gather("all-reduce", tensors[0])), 0))
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise AdapterError(
+            "The SGLang adapter has only these collectives: all_gather_single, broadcast, "
+            "and all_reduce with SUM, MIN or MAX"
+        )
+
+    allgather = barrier = gather = reduce = scatter = send = recv = _refuse
 
 
 class Group:
@@ -46,9 +64,6 @@ class Group:
         _RANKS[self.cpu_group] = {member: index for index, member in enumerate(ranks)}
 
 
-_RANKS = dist.distributed_c10d._world.pg_group_ranks
-
-
 def join(rank: int, size: int, gather: Gather) -> None:
     """Give the current context its groups. Each rank has the whole of its attention to itself."""
     everyone = Group(rank, list(range(size)), gather)
@@ -59,6 +74,7 @@ def join(rank: int, size: int, gather: Gather) -> None:
 
 
 def leave() -> None:
+    """Let torch forget the two groups of the current context."""
     for name in ("world_group", "pp_group"):
         _RANKS.pop(getattr(get_parallel(), name).cpu_group, None)
 

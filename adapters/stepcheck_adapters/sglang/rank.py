@@ -96,6 +96,7 @@ class Rank:
     def _live(self, scheduler_cls: type, arguments: ServerArgs, executor: Executor) -> None:
         groups.join(self._member.rank, arguments.tp_size, lambda *ballot: self._pause(ballot))
         try:
+            # An address is passed through `get_zmq_socket` as it is, so it may be the socket.
             ports = PortArgs(self.socket, self.socket, self.socket, 0, "", None, None)
             self.scheduler = scheduler_cls(arguments, ports)
             self.scheduler.tp_worker.model_runner.executor = executor
