@@ -35,7 +35,7 @@ class Remote:
         self._name, self._start, self._start_timeout = name, start, start_timeout
         self._home = os.getpid()
         self._connect()
-        self._remembered = lru_cache(maxsize=4096)(self._ask_about)
+        self._remembered: Callable[..., Any] = lru_cache(maxsize=4096)(self._ask_about)
 
     def conversation(self) -> Conversation:
         if self._conversation.process.closed:
