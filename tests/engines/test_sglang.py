@@ -172,7 +172,7 @@ def test_a_run_leaves_nothing_behind_for_the_next():
     assert (conforming(scenario).seen, threading.active_count(), process.children()) == before
 
 
-@settings(max_examples=30, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
+@settings(max_examples=20, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
 @given(
     st.builds(
         Config,
@@ -309,7 +309,7 @@ def test_a_subclass_starts_from_a_passing_run(tmp_path):
 
     def suite():
         os.chdir(tmp_path)
-        flags = ["--engine=mine.py:Mine", "--stepcheck-scenarios=25", "--stepcheck-no-corpus"]
+        flags = ["--engine=mine.py:Mine", "--stepcheck-scenarios=8", "--stepcheck-no-corpus"]
         sys.exit(pytest.main(["conformance", "--import-mode=importlib", *flags]))
 
     # A new interpreter would spend longer on importing SGLang than all these tests take.

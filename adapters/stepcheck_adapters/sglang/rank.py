@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-import zmq
+import zmq  # type: ignore[import-not-found, unused-ignore]
 from greenlet import getcurrent, greenlet
 from sglang.srt.distributed import bootstrap
 from sglang.srt.managers import scheduler as scheduler_module
