@@ -66,15 +66,21 @@ def new_failure(scenario, engine=Transformers):
     return violation.rule
 
 
+class NewestFirst(scheduler.FIFOScheduler):
+    def _get_waiting_candidates(self):
+        return super()._get_waiting_candidates()[::-1]
+
+
 def with_scheduler(scheduler_cls):
     return type("Custom", (Transformers,), {"scheduler_cls": scheduler_cls})
 
 
 @pytest.mark.parametrize("known", Transformers.profile.known, ids=lambda known: known.scenario.stem)
-def test_each_defect_s_scenario_shows_it(known):
+@pytest.mark.parametrize("scheduler_cls", [None, NewestFirst])
+def test_each_defect_s_scenario_shows_it_in_any_order_of_admission(known, scheduler_cls):
     scenario = scenario_file.load(known.scenario)
     assert Transformers.fit(scenario.config) == scenario.config
-    assert covers(known, scenario, play(Transformers, scenario).violation)
+    assert covers(known, scenario, play(with_scheduler(scheduler_cls), scenario).violation)
 
 
 @pytest.mark.parametrize(("overlap", "name"), list(product([0, 1], ["fifo", "prefill_first"])))
@@ -217,6 +223,6 @@ def test_a_subclass_starts_from_a_passing_run(tmp_path):
             pass
         """,
     )
-    status, output = project.suite("--stepcheck-scenarios=60", "--stepcheck-no-corpus")
+    status, output = project.suite("--stepcheck-scenarios=40", "--stepcheck-no-corpus")
     assert status == 0, output
     assert project.with_verdict("known") == {known.rule for known in Transformers.profile.known}

@@ -34,3 +34,7 @@ def as_accelerator() -> Iterator[None]:
         patch.multiple(torch, Event=_Immediate, empty=unpinned),
     ):
         yield
+
+
+on_the_cpu = patch.object(torch, "get_device_module", lambda *device: torch.cpu)
+"""On a machine with a GPU, the engine would hand those streams to CUDA."""

@@ -10,7 +10,7 @@ from transformers.generation.continuous_batching import ContinuousBatchingManage
 from transformers.generation.continuous_batching.scheduler import SCHEDULER_MAPPING
 
 from stepcheck_adapters.faults import calling
-from stepcheck_adapters.transformers.device import as_accelerator
+from stepcheck_adapters.transformers.device import as_accelerator, on_the_cpu
 from stepcheck_adapters.transformers.known import KNOWN
 from stepcheck_adapters.transformers.model import BYTES_PER_TOKEN, Model
 from stepcheck_spec.engine import Engine, Executor
@@ -97,6 +97,7 @@ class Transformers(Engine):
         self.manager.cancel_request(request_id)
 
     @calling(RELEASE)
+    @on_the_cpu
     def step(self) -> Step:
         manager, processor = self.manager, self.manager.batch_processor
         manager._wake_up_loop.set()  # Or an idle turn would sleep.
