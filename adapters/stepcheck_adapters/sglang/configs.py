@@ -75,7 +75,8 @@ def _accepts(config: Config, option: str, value: Scalar) -> bool:
 def largest_request(config: Config) -> int:
     """SGLang keeps the prompt's margin. Of the pool it keeps a page and a token, and rounds up."""
     pool = config.num_blocks * config.block_size
-    return min(min(config.max_model_len, pool) - PROMPT_MARGIN + 1, pool - 2 * config.block_size)
+    longest_prompt = min(config.max_model_len, pool) - PROMPT_MARGIN
+    return max(0, min(longest_prompt + 1, pool - 2 * config.block_size))
 
 
 def ignores_eos(request: Request, config: Config) -> bool:
