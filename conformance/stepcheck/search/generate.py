@@ -23,11 +23,12 @@ ANY = Shape()
 _CONTENDED = (Load.DUEL, Load.MICE)
 _FEW = (Load.TINY, Load.ECHO, *_CONTENDED)
 _AMPLE = {
-    Load.PATIENT: (0.9, 0.9, 0.9),
+    Load.PATIENT: (0.7, 0.9, 0.9),
     Load.WIDE: (0.5, 0.8, 0.75),
     Load.HERD: (0.0, 1.0, 0.8),
     Load.LONG: (0.2, 0.2, 0.3),
-    Load.MICE: (0.0, 1.0, 0.1),
+    Load.DUEL: (0.0, 0.8, 0.3),
+    Load.MICE: (0.0, 0.9, 0.1),
     Load.ECHO: (0.6, 0.5, 0.3),
 }
 """How often the pool, the seats and the budget are no obstacle, where a load has its own odds."""
@@ -64,7 +65,7 @@ _ODDS: dict[Load, dict[Feature, float]] = {
 def generate(subject: Subject, dice: Dice, shape: Shape = ANY) -> Scenario:
     load = shape.load or dice.pick(LARGE if dice.chance(0.06) else SMALL)
     if load in _CONTENDED:
-        shape = evolve(shape, seats=shape.seats or Room.AMPLE, pool=shape.pool or Room.TIGHT)
+        shape = evolve(shape, pool=shape.pool or Room.TIGHT)
     features = _features(subject, dice, shape, load)
     draw = partial(_config, subject, dice, shape, load, features)
     wanted = draw(_block_size(dice, load))
@@ -208,6 +209,8 @@ def _longest_request(dice: Dice, load: Load, size: int, patience: int) -> int:
             longest = size * dice.between(2, max(4, 10 // size))
         case Load.MICE:
             longest = size * dice.between(max(3, 8 // size), max(5, 18 // size))
+        case Load.ECHO if dice.chance(0.1):
+            longest = size * dice.pick((20, 40, 72))
         case Load.DUEL | Load.ECHO | Load.HERD:
             longest = size * dice.between(max(3, 5 // size), max(5, 12 // size))
         case Load.PATIENT:

@@ -161,7 +161,7 @@ class _Mutant:
 
     def reprioritise(self) -> None:
         self._configure(priority=True)
-        self._edit(self._someone(), priority=self.dice.between(0, 2))
+        self._edit(self._someone(), priority=self.dice.between(-1, 2))
 
     def move_namespace(self) -> None:
         self._edit(self._someone(), namespace=self.dice.pick(NAMESPACES))

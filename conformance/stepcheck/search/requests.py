@@ -15,6 +15,7 @@ from stepcheck_spec.records import TOKEN_IDS, Config
 from stepcheck_spec.scenario import ScriptedRequest
 
 NAMESPACES = (None, "x", "y")
+_URGENCIES = ((0, 1, 2), (0, 1, 2), (0, 1, 2), (-1, 0, 1), (-2, -1, 0), (-200, 9, 300))
 
 
 def request_ids(count: int) -> list[str]:
@@ -42,6 +43,7 @@ class Author:
         self._largest = subject.largest_request(config)
         self._kinship = dice.pick((0.2, 0.6, 0.9)) if config.prefix_cache else 0.1
         self._ever_more_urgent = config.priority and dice.chance(0.5)
+        self._urgencies = dice.pick(_URGENCIES) if config.priority else (0,)
         self._preamble: tuple[int, ...] = ()
         """A system prompt, with which most requests begin."""
         self._lopsided = dice.pick((0.0, 0.3, 0.9)) if config.ranks > 1 else 0.0
@@ -74,7 +76,18 @@ class Author:
             arrives += dice.pick((1, pace, pace)) if steady else dice.between(0, pace)
             if load is Load.ECHO and dice.chance(0.7):
                 arrives += self._lifetime(requests[-1].prompt, requests[-1].max_tokens)
+        if load in (Load.DUEL, Load.MICE) and dice.chance(0.12):
+            return renamed([*requests, *self._encore(requests)])
         return requests
+
+    def _encore(self, requests: Sequence[ScriptedRequest]) -> list[ScriptedRequest]:
+        """Long after the strain, a small request for every seat, to see that none was lost."""
+        busy = sum(self._lifetime(each.prompt, each.max_tokens) for each in requests)
+        arrives = requests[-1].arrives + busy + self._patience
+        return [
+            ScriptedRequest("", private_prompt(400 + seat, 1), 1, arrives=arrives)
+            for seat in range(min(self._config.max_batch_requests, 8))
+        ]
 
     def _herd(self) -> list[ScriptedRequest]:
         """A few of the herd stay on, to read the shared blocks after the strangers have come."""
@@ -124,15 +137,14 @@ class Author:
             stop_token = shadow.continuation(namespace, prompt, ahead)[-1]
         aborts = None
         if self._aborting and dice.chance(self._aborting):
-            aborts = arrives + dice.smallish(0, self._lifetime(prompt, max_tokens))
+            draw = dice.between if max_tokens > self._patience else dice.smallish
+            aborts = arrives + draw(0, self._lifetime(prompt, max_tokens))
         rank = dice.below(self._config.ranks) if self._config.ranks > 1 else 0
         if rank and dice.chance(self._lopsided):
             rank = kin.rank if kin else 0
-        priority = (
-            dice.between(0, 2) if self._config.priority and Feature.PRIORITY in features else 0
-        )
+        priority = dice.pick(self._urgencies) if Feature.PRIORITY in features else 0
         if self._ever_more_urgent and Feature.PRIORITY in features:
-            priority = max(0, 2 - len(others))
+            priority = self._urgencies[max(0, 2 - len(others))]
         return ScriptedRequest(
             name,
             prompt,
@@ -181,7 +193,8 @@ class Author:
             short = dice.pick((1, dice.smallish(1, size - 1)))
             return dice.pick(((size - short, short), (size - short, short), (short, size - short)))
         if load is Load.PATIENT:
-            marathon = index == 0 or dice.chance(0.15)
+            tight = self._config.num_blocks * self._config.block_size < 2 * self._largest
+            marathon = index == 0 or dice.chance(0.7 if tight else 0.15)
             return dice.between(1, 5), self._largest if marathon else dice.between(1, 4)
         if load is Load.STREAM and index < 3:
             return (dice.between(1, 3), self._largest) if dice.chance(0.6) else None

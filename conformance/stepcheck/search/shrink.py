@@ -30,7 +30,7 @@ def size(scenario: Scenario) -> tuple[int, ...]:
         len(requests),
         sum(switches) + sum(extras) + len(config.options) + len(scenario.cache_resets),
         sum(len(request.prompt) + request.max_tokens for request in requests),
-        sum(each.arrives + (each.aborts or 0) + each.priority + each.rank for each in requests)
+        sum(each.arrives + (each.aborts or 0) + abs(each.priority) + each.rank for each in requests)
         + sum(scenario.cache_resets),
         sum(getattr(config, name) for name in _LIMITS),
     )
@@ -205,6 +205,7 @@ def _plainer(request: ScriptedRequest) -> Iterator[dict[str, Any]]:
     yield from ({"prompt": request.prompt[:length]} for length in _lower(len(request.prompt), 1))
     for name, least in (("max_tokens", 1), ("arrives", 0), ("priority", 0), ("rank", 0)):
         yield from ({name: value} for value in _lower(getattr(request, name), least))
+    yield from ({"priority": -value} for value in _lower(-request.priority, 1))
     yield from ({"aborts": step} for step in _lower(request.aborts or 0, request.arrives))
 
 
