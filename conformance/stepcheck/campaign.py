@@ -1,67 +1,126 @@
-"""One whole run of the suite: the smoke test, every search, then shrinking."""
+"""One whole run of the suite: the smoke test, the known failures, every search, then shrinking."""
 
 import time
 from functools import partial
 from pathlib import Path
 
-from attrs import evolve, frozen
+from attrs import define, field
 
 from stepcheck import scenario_file
 from stepcheck.board import Board
 from stepcheck.errors import InputError
+from stepcheck.evidence import Evidence, scenario_name
+from stepcheck.gate import baseline as baselines
+from stepcheck.gate.accept import accept
+from stepcheck.gate.baseline import Baseline, Entry
+from stepcheck.gate.determinism import find_divergence
 from stepcheck.known import has_symptom, is_built_in, scenario_of
 from stepcheck.lab import Lab, Listener
-from stepcheck.report import Evidence
+from stepcheck.real_model import is_mismatch
 from stepcheck.sandbox import Sandbox
+from stepcheck.search.corpus import Stored, stored_for
 from stepcheck.searches import Searches, Seat
 from stepcheck.settings import Settings
 from stepcheck.subject import Subject
-from stepcheck.tally import Finding, Tally
+from stepcheck.tally import Cause, Finding, Tally
 from stepcheck_spec.profile import Known
 
+_TRIES_IF_ERRATIC = 30
 
-@frozen
+Shown = list[tuple[Known, Finding | None]]
+"""Each known failure, and how its scenario fails now, if it does."""
+
+
+@define
 class _Saver(Listener):
     """Writes each failure as it is found, so that an interrupted run loses none."""
 
     folder: Path
+    _causes: list[Cause] = field(factory=list)
 
     def found(self, finding: Finding) -> None:
-        scenario_file.save(self.folder / f"{finding.violation.rule}.json", finding.scenario)
+        cause = Cause.of(finding.violation)
+        if cause not in self._causes:
+            self._causes.append(cause)
+        index = [each for each in self._causes if each.rule == cause.rule].index(cause)
+        scenario_file.save(self.folder / scenario_name(cause.rule, index), finding.scenario)
 
 
 def run_campaign(
     subject: Subject, settings: Settings, board: Board, seat: Seat, progress: Listener
 ) -> Evidence:
+    baseline = board.once("baseline", partial(_load_baseline, subject, settings))
+    stored = board.once("stored", partial(stored_for, subject, settings, baseline))
     with Sandbox(subject.engine, model=settings.model) as sandbox:
         lab = Lab(subject, sandbox, _Saver(settings.folder), progress)
+        lab.accepting = settings.accept is not None
         board.once("smoke-test", lab.smoke_test)
-        entries = subject.profile.known
-        shown = board.once("known", lambda: [_replay(lab, each) for each in entries])
-        known = [
-            pair for pair in zip(entries, shown, strict=True) if pair[1] or not is_built_in(pair[0])
-        ]
+        with Sandbox(subject.engine) as twin:
+            divergence = board.once("twice", partial(find_divergence, subject, sandbox, twin))
+        entries = [*subject.profile.known, *(baseline.entries if baseline else ())]
+        known = _replay_all(lab, entries, board, tries=_TRIES_IF_ERRATIC if divergence else 1)
         lab.excuses = [entry for entry, finding in known if finding]
+        if divergence:  # What conformed once may only have been lucky.
+            stored = Stored([*stored.scenarios, *stored.passing], [], stored.skipped)
         started = board.once("start", time.time)
         tally = Tally()
-        for part in board.share(dict(Searches(lab, settings, started, seat).jobs())):
+        for part in board.share(dict(Searches(lab, settings, started, seat, stored).jobs())):
             tally.add(part)
-        causes = sorted(tally.findings)
-        jobs = {
-            f"shrink-{at}": partial(lab.shrink, tally.findings[cause])
-            for at, cause in enumerate(causes)
-        }
-        tally.findings = dict(zip(causes, board.share(jobs), strict=True))
+        _shrink_all(lab, tally, board)
     if settings.model and not (tally.compared or tally.findings):
         raise InputError(
             "the real model could compare no row: each came after a waived or known failure"
         )
-    profile = evolve(subject.profile, known=[entry for entry, _ in known])
-    return Evidence(subject.name, profile, tally, [finding for _, finding in known])
+    if settings.accept is not None:
+        baseline, known = _accept(subject, settings, board, known, tally)
+    tally.samples.clear()
+    return Evidence(
+        subject.name, subject.profile, tally, known, baseline, divergence, stored.skipped
+    )
 
 
-def _replay(lab: Lab, known: Known) -> Finding | None:
-    """The known failure as its own file shows it, or None if that no longer fails."""
+def _load_baseline(subject: Subject, settings: Settings) -> Baseline | None:
+    baseline = baselines.load(settings.baseline_folder(subject.name))
+    if baseline is None and settings.baseline and settings.accept is None:
+        raise InputError(f"there is no {settings.baseline / baselines.INDEX}")
+    return baseline
+
+
+def _replay_all(lab: Lab, entries: list[Known], board: Board, tries: int) -> Shown:
+    """A built-in entry whose defect no longer shows is left out: it is not the user's to remove."""
+    findings = board.once("known", lambda: [_replay(lab, each, tries) for each in entries])
+    pairs = zip(entries, findings, strict=True)
+    return [(entry, finding) for entry, finding in pairs if finding or not is_built_in(entry)]
+
+
+def _replay(lab: Lab, known: Known, tries: int) -> Finding | None:
     scenario = scenario_of(known, lab.subject)
-    finding = lab.explain(scenario) if scenario else None
-    return finding if finding and has_symptom(known, finding.violation) else None
+    findings = (lab.explain(scenario) for _ in range(tries) if scenario)
+    return next((each for each in findings if each and has_symptom(known, each.violation)), None)
+
+
+def _shrink_all(lab: Lab, tally: Tally, board: Board) -> None:
+    causes = sorted(tally.findings)
+    jobs = {
+        f"shrink-{at}": partial(lab.shrink, tally.findings[cause])
+        for at, cause in enumerate(causes)
+    }
+    tally.findings = dict(zip(causes, board.share(jobs), strict=True))
+
+
+def _accept(
+    subject: Subject, settings: Settings, board: Board, known: Shown, tally: Tally
+) -> tuple[Baseline, Shown]:
+    """The new failures become known ones, and the entries that no longer fail are dropped."""
+    known = [(entry, finding) for entry, finding in known if finding or type(entry) is not Entry]
+    kept = [entry for entry, _ in known if isinstance(entry, Entry)]
+    folder, reason = settings.baseline_folder(subject.name), settings.accept or ""
+    baseline, added = board.once(
+        "accept", partial(accept, folder, kept, reason, subject.profile, tally)
+    )
+    tally.findings = {
+        cause: finding
+        for cause, finding in tally.findings.items()
+        if is_mismatch(finding.violation)
+    }
+    return baseline, [*known, *added]

@@ -1,13 +1,15 @@
-"""Which failures a profile's `Known` entries stand for."""
+"""Which failures the `Known` entries of a profile or a baseline stand for."""
 
 import re
 from pathlib import Path
 
 from stepcheck import scenario_file
 from stepcheck.errors import InputError
+from stepcheck.gate.baseline import Entry
 from stepcheck.naming import adapter_fault
 from stepcheck.real_model import is_mismatch
 from stepcheck.subject import Subject
+from stepcheck.tally import Cause, Finding
 from stepcheck_adapters import defects
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Known
@@ -20,17 +22,21 @@ def is_built_in(known: Known) -> bool:
 
 
 def has_symptom(known: Known, violation: Violation) -> bool:
+    if is_mismatch(violation):
+        return False  # A known failure is one that the shadow shows.
+    if isinstance(known, Entry):
+        return Cause.of(violation) == known.cause
     text = "\n".join((violation.message, violation.place, violation.traceback))
-    return (
-        known.rule == violation.rule
-        and not is_mismatch(violation)  # A known failure is one that the shadow shows.
-        and re.search(known.matching, text) is not None
-    )
+    return known.rule == violation.rule and re.search(known.matching, text) is not None
 
 
-def covers(known: Known, scenario: Scenario, violation: Violation) -> bool:
+def covers(known: Known, finding: Finding) -> bool:
+    if not has_symptom(known, finding.violation):
+        return False
+    if isinstance(known, Entry):
+        return known.needs <= finding.traits
     try:
-        return has_symptom(known, violation) and (known.when is None or known.when(scenario))
+        return known.when is None or known.when(finding.scenario)
     except AdapterError:
         raise
     except Exception as error:
@@ -38,9 +44,9 @@ def covers(known: Known, scenario: Scenario, violation: Violation) -> bool:
 
 
 def scenario_of(known: Known, subject: Subject) -> Scenario | None:
-    """None for a built-in entry that needs a feature which this subclass has dropped."""
+    """None for an entry that needs a feature which the engine has dropped since."""
     scenario = scenario_file.load(subject.locate(Path(known.scenario)))
-    if is_built_in(known):
+    if is_built_in(known) or isinstance(known, Entry):
         return None if subject.lacks(scenario) else subject.adapt(scenario)
     if objection := subject.objection(scenario):
         raise InputError(f"{subject.name} cannot take {known.scenario} as it is: {objection}")

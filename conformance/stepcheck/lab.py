@@ -6,17 +6,17 @@ import time
 from attrs import define, evolve
 
 from stepcheck import story
+from stepcheck.gate.traits import traits_of
 from stepcheck.known import covers
 from stepcheck.real_model import is_mismatch
 from stepcheck.runner import Outcome, last_requests
 from stepcheck.sandbox import Sandbox
 from stepcheck.search.shrink import Shrinker
 from stepcheck.subject import Subject
-from stepcheck.tally import Cause, Finding, Tally
+from stepcheck.tally import Cause, Finding, Sample, Tally
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Known
 from stepcheck_spec.records import Config
-from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _SHRINK_SCENARIOS = 4000
@@ -60,6 +60,8 @@ class Lab:
         self.allowance = Allowance()
         self.excuses: list[Known] = []
         """The known failures whose own scenarios still fail."""
+        self.accepting = False
+        """The failures are about to become known, so play what a run that knows them would."""
         self._sandbox = sandbox
         self._listeners = listeners
         self._hangs: set[Cause | None] = set()
@@ -73,30 +75,38 @@ class Lab:
         if violation and violation.message.startswith("__init__()"):
             raise AdapterError(f"{violation.message}\n{violation.traceback}".rstrip())
 
-    def play(self, scenario: Scenario) -> Outcome:
+    def play(self, scenario: Scenario, excusable: bool = True) -> Outcome:
         """Play a scenario, count it, and keep it if it fails in a way that is not known."""
         self.allowance.spend()
         outcome = self._blame(scenario, self._run(scenario))
-        self._record(scenario, outcome)
+        self._record(scenario, outcome, excusable)
         return outcome
 
-    def _record(self, scenario: Scenario, outcome: Outcome) -> None:
+    def _record(self, scenario: Scenario, outcome: Outcome, excusable: bool = True) -> None:
         self.tally.count(scenario, self.subject.largest_request(scenario.config), outcome)
-        if outcome.violation and not self.known(scenario, outcome.violation):
-            finding = Finding(scenario, outcome.violation)
-            if self.tally.keep(finding):
-                for listener in self._listeners:
-                    listener.found(finding)
+        finding = self._new_failure(scenario, outcome, excusable)
+        if finding and self.tally.keep(finding):
+            for listener in self._listeners:
+                listener.found(finding)
+        if self.accepting and not outcome.violation and self.tally.wants(scenario, outcome):
+            traits = traits_of(self.subject, scenario, outcome)
+            self.tally.samples.append(Sample(scenario, traits, outcome.exercised))
         for listener in self._listeners:
             listener.played()
 
     def assert_holds(self, rule: str, scenario: Scenario) -> None:
         """A search raises for its own rule only. Other failures are kept for the verdicts."""
-        violation = self.play(scenario).violation
-        assert not violation or violation.rule != rule or self.known(scenario, violation), violation
+        finding = self._new_failure(scenario, self.play(scenario))
+        assert not finding or finding.violation.rule != rule or self.accepting, finding
 
-    def known(self, scenario: Scenario, violation: Violation) -> Known | None:
-        return next((each for each in self.excuses if covers(each, scenario, violation)), None)
+    def _new_failure(
+        self, scenario: Scenario, outcome: Outcome, excusable: bool = True
+    ) -> Finding | None:
+        if outcome.violation is None:
+            return None
+        finding = Finding(scenario, outcome.violation, traits_of(self.subject, scenario, outcome))
+        excused = excusable and any(covers(known, finding) for known in self.excuses)
+        return None if excused else finding
 
     def shrink(self, finding: Finding) -> Finding:
         """The smallest scenario with the same cause that is still not known, and its story."""
@@ -106,10 +116,8 @@ class Lab:
 
         def fails(scenario: Scenario) -> bool:
             self.allowance.spend()
-            violation = self._sandbox.play(scenario, hasty=True, shadow_only=shadow_only).violation
-            if violation is None or Cause.of(violation) != cause:
-                return False
-            return not self.known(scenario, violation)
+            outcome = self._sandbox.play(scenario, hasty=True, shadow_only=shadow_only)
+            return self._charge(scenario, outcome) == cause
 
         shrinker = Shrinker(self.subject, finding.scenario, fails)
         try:
@@ -133,9 +141,9 @@ class Lab:
         outcome, events = self._sandbox.trace(scenario)
         if outcome.violation is None:
             return None
-        return Finding(
-            scenario, outcome.violation, story.tell(outcome.violation, scenario.config, events)
-        )
+        traits = traits_of(self.subject, scenario, outcome)
+        told = story.tell(outcome.violation, scenario.config, events)
+        return Finding(scenario, outcome.violation, traits, told)
 
     def _run(self, scenario: Scenario) -> Outcome:
         """Wait out only the first hang of each cause. Otherwise one bug would cost hours."""
@@ -151,8 +159,8 @@ class Lab:
         return outcome
 
     def _charge(self, scenario: Scenario, outcome: Outcome) -> Cause | None:
-        violation = outcome.violation
-        return Cause.of(violation) if violation and not self.known(scenario, violation) else None
+        finding = self._new_failure(scenario, outcome)
+        return Cause.of(finding.violation) if finding else None
 
     def _blame(self, scenario: Scenario, outcome: Outcome) -> Outcome:
         """An unserved last request is no leak if a fresh engine cannot serve it either.

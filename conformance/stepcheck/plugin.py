@@ -19,6 +19,12 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def reason(text: str) -> str:
+    if not text.strip():
+        raise ValueError(text)
+    return text
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("stepcheck", "conformance of an LLM scheduler").addoption
     add(
@@ -54,6 +60,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DIR",
         default=".stepcheck",
         help="Where report.json and the failing scenarios go (default .stepcheck).",
+    )
+    add(
+        "--stepcheck-accept",
+        metavar="REASON",
+        type=reason,
+        help="Write this run's failures into the baseline, with this reason, and drop fixed ones.",
+    )
+    add(
+        "--stepcheck-baseline",
+        metavar="DIR",
+        help="The baseline's folder (default conformance/baseline/ENGINE, if there is one).",
     )
     parser.addini("stepcheck_engine", "The engine to check when --engine is not given.")
 

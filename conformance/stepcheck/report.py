@@ -1,24 +1,23 @@
-"""From the evidence of a run to a verdict per rule, and to report.json."""
+"""From the evidence of a run to a verdict per rule."""
 
-import json
 import shlex
 from enum import StrEnum
-from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 
-from stepcheck import scenario_file
+from stepcheck import real_model
 from stepcheck.errors import printable
-from stepcheck.files import write_atomically
+from stepcheck.evidence import Evidence, scenario_name
+from stepcheck.gate.baseline import Entry
 from stepcheck.real_model import is_mismatch
 from stepcheck.settings import Settings
-from stepcheck.tally import Finding, Tally
-from stepcheck_spec import SPEC_VERSION
-from stepcheck_spec.profile import Known, Profile
-from stepcheck_spec.rules import POLICY, RULES
+from stepcheck.tally import Finding
+from stepcheck_spec.profile import Known
+from stepcheck_spec.rules import POLICY, RULES, applicable
 from stepcheck_spec.rules.base import Rule, count
 
-FORMAT = 1
+DIVERGENCE = "not-deterministic.json"
+_ACCEPT = "If that is meant, run the suite again with --stepcheck-accept=REASON."
 
 
 class Verdict(StrEnum):
@@ -28,21 +27,6 @@ class Verdict(StrEnum):
     WAIVED = "waived"
     NOT_EXERCISED = "not-exercised"
     NOT_APPLICABLE = "not-applicable"
-
-
-def _without_predicates(profile: Profile) -> Profile:
-    return evolve(profile, known=[evolve(known, when=None) for known in profile.known])
-
-
-@frozen
-class Evidence:
-    """All that a run found out. It pickles, so that it can travel between xdist workers."""
-
-    engine: str
-    profile: Profile = field(converter=_without_predicates)
-    tally: Tally
-    known: list[Finding | None]
-    """What the scenario of each of `profile.known` gave."""
 
 
 @frozen
@@ -58,71 +42,68 @@ class Result:
     """One for each cause, the smallest first."""
 
 
-def is_applicable(rule: type[Rule], profile: Profile) -> bool:
-    if rule in POLICY:
-        return rule.id in profile.promises
-    return rule.needs is None or rule.needs in profile.features
-
-
 class Report:
     def __init__(self, evidence: Evidence, settings: Settings) -> None:
         self.evidence = evidence
         self.settings = settings
-        self.rules = {rule.id: self._judge(rule) for rule in RULES.values()}
+        self.rules = {rule.id: self._hold_to_baseline(rule) for rule in RULES.values()}
 
-    def write(self) -> None:
-        for result in self.rules.values():
-            for index, finding in enumerate(result.findings):
-                violation = finding.violation
-                note = f"{self.evidence.engine} breaks {violation.rule}: {violation.message}"
-                path = self.settings.folder / _file_name(violation.rule, index)
-                scenario_file.save(path, evolve(finding.scenario, note=note))
-        write_atomically(
-            self.settings.folder / "report.json", json.dumps(self.to_json(), indent=2) + "\n"
-        )
+    def failures(self) -> dict[str, str]:
+        """Why the run fails, under the id of a rule or under `baseline`."""
+        failures = {rule: result.failure for rule, result in self.rules.items()}
+        failures["baseline"] = self.drift()
+        return {name: failure for name, failure in failures.items() if failure}
 
-    def to_json(self) -> dict[str, Any]:
-        profile, tally = self.evidence.profile, self.evidence.tally
-        rows = {"compared_rows": tally.compared, "uncompared_rows": tally.uncompared}
-        return {
-            "format": FORMAT,
-            "spec": SPEC_VERSION,
-            "engine": self.evidence.engine,
-            "seed": self.settings.seed,
-            "scenarios": tally.scenarios,
-            "steps": tally.steps,
-            "model": rows if self.settings.model else None,
-            "rules": {rule: self._result_json(rule) for rule in self.rules},
-            "profile": {
-                "features": sorted(profile.features),
-                "promises": sorted(profile.promises),
-                "waivers": profile.waivers,
-                "options": profile.options,
-                "patience": profile.patience,
-                "timeout": profile.timeout,
-                "known": [{"rule": known.rule, "reason": known.reason} for known in profile.known],
-            },
-            "config_ranges": tally.ranges,
-            "exhausted": tally.exhausted and tally.exhausted._asdict(),
-        }
+    def drift(self) -> str | None:
+        """What the baseline has that the profile no longer does."""
+        if not (baseline := self.evidence.baseline):
+            return None
+        lost = sorted(baseline.features - self.evidence.profile.features)
+        lost += sorted(baseline.checked - self.rules.keys())
+        message = f"{baseline.index} has {', '.join(lost)}, which the profile has dropped."
+        return printable(f"{message} {_ACCEPT}") if lost else None
 
-    def _result_json(self, rule: str) -> dict[str, Any]:
-        result = self.rules[rule]
-        causes = [
-            {
-                "clause": finding.violation.clause,
-                "scenario": _file_name(rule, index),
-                "explanation": finding.story,
-            }
-            for index, finding in enumerate(result.findings)
+    def notes(self) -> list[str]:
+        """What a reader must know to weigh the verdicts."""
+        evidence, tally = self.evidence, self.evidence.tally
+        ranges = [
+            f"{name} {int(least)}" + (f"..{int(most)}" if most != least else "")
+            for name, (least, most) in tally.ranges.items()
         ]
-        return {
-            "verdict": result.verdict,
-            "exercised": result.exercised,
-            "broken": self.evidence.tally.broken[rule],
-            "remark": result.remark,
-            **({"scenario": causes[0]["scenario"], "causes": causes} if causes else {}),
-        }
+        notes = [
+            f"Features: {', '.join(sorted(evidence.profile.features)) or 'none'}.",
+            f"Searched, after fit: {', '.join(ranges)}.",
+        ]
+        if scope := tally.exhausted:
+            outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
+            notes.append(f"Played every scenario within these bounds ({outcome}): {scope.bounds}.")
+        if self.settings.model:
+            notes.append(real_model.describe(tally.compared, tally.uncompared))
+        if evidence.skipped:
+            notes.append(f"Skipped for want of a feature: {', '.join(evidence.skipped)}.")
+        if divergence := evidence.divergence:
+            notes.append(
+                f"The engine is not deterministic: two runs of {self.settings.folder / DIVERGENCE} "
+                f"differ at step {divergence.step}. One seed may give other verdicts. Look for "
+                "a clock, a random choice, the order of a set, or state that outlives an instance."
+            )
+        if baseline := evidence.baseline:
+            verb = "Wrote" if self.settings.accept else "Held to"
+            notes.append(
+                f"{verb} {baseline.index}: {count(len(baseline.entries), 'known failure')}."
+            )
+        notes.append(
+            f"{tally.scenarios:,} scenarios, {tally.steps:,} steps, seed {self.settings.seed}."
+        )
+        return [printable(note) for note in notes]
+
+    def _hold_to_baseline(self, rule: type[Rule]) -> Result:
+        result, baseline = self._judge(rule), self.evidence.baseline
+        unchecked = Verdict.WAIVED, Verdict.NOT_EXERCISED, Verdict.NOT_APPLICABLE
+        if not (baseline and rule.id in baseline.checked and result.verdict in unchecked):
+            return result
+        change = f"{rule.id} is checked in {baseline.index}, and is now {result.verdict}"
+        return evolve(result, failure=printable(f"{change} ({result.remark}). {_ACCEPT}"))
 
     def _judge(self, rule: type[Rule]) -> Result:
         profile, tally = self.evidence.profile, self.evidence.tally
@@ -133,10 +114,9 @@ class Report:
             return Result(Verdict.FAIL, exercised, remark, self._explain(findings), findings)
         if rule.id in profile.waivers:
             return Result(Verdict.WAIVED, exercised, profile.waivers[rule.id])
-        shown = zip(profile.known, self.evidence.known, strict=True)
-        if known := [(each, finding) for each, finding in shown if each.rule == rule.id]:
-            return _known(known, exercised)
-        if not is_applicable(rule, profile):
+        if known := [(each, shown) for each, shown in self.evidence.known if each.rule == rule.id]:
+            return self._known(known, exercised)
+        if rule not in applicable(profile):
             remark = "not promised" if rule in POLICY else f"needs the feature {rule.needs}"
             return Result(Verdict.NOT_APPLICABLE, 0, remark)
         if exercised:
@@ -148,7 +128,7 @@ class Report:
     def _explain(self, findings: tuple[Finding, ...]) -> str:
         parts = []
         for index, finding in enumerate(findings):
-            path = self.settings.folder / _file_name(finding.violation.rule, index)
+            path = self.settings.folder / scenario_name(finding.violation.rule, index)
             flags = ["--python", self.settings.python] if self.settings.python else []
             flags += ["--model"] if is_mismatch(finding.violation) else []
             command = shlex.join(
@@ -159,22 +139,18 @@ class Report:
             parts.append(f"{finding.story}\nSmallest scenario: {size}. Run it again:  {command}")
         return printable("\n\nThe rule is also broken in another way:\n".join(parts))
 
+    def _known(self, entries: list[tuple[Known, Finding | None]], exercised: int) -> Result:
+        if fixed := [self._fixed(known) for known, finding in entries if finding is None]:
+            return Result(Verdict.FAIL, exercised, fixed[0], printable("\n".join(fixed)))
+        findings = sorted((each for _, each in entries if each), key=lambda each: each.size)
+        remark = "; ".join(dict.fromkeys(known.reason for known, _ in entries))
+        return Result(Verdict.KNOWN, max(exercised, len(entries)), remark, None, tuple(findings))
 
-def _known(entries: list[tuple[Known, Finding | None]], exercised: int) -> Result:
-    for known, finding in entries:
-        if finding is None:
-            fixed = f"{known.scenario} no longer breaks {known.rule}"
-            remark = f"{fixed}: remove this entry ({known.reason})"
-            return Result(Verdict.FAIL, exercised, remark, printable(remark))
-    findings = sorted((finding for _, finding in entries if finding), key=lambda each: each.size)
-    remark = "; ".join(known.reason for known, _ in entries)
-    return Result(Verdict.KNOWN, max(exercised, len(entries)), remark, None, tuple(findings))
-
-
-def clear(settings: Settings) -> None:
-    """Remove an earlier run's report, which would otherwise speak for this one if this one dies."""
-    (settings.folder / "report.json").unlink(missing_ok=True)
-
-
-def _file_name(rule: str, index: int) -> str:
-    return f"{rule}.{index + 1}.json" if index else f"{rule}.json"
+    def _fixed(self, known: Known) -> str:
+        text = f"{known.scenario} no longer breaks {known.rule}: remove this entry ({known.reason})"
+        if isinstance(known, Entry) and (baseline := self.evidence.baseline):
+            return (
+                f"{text} from {baseline.index}, by hand or with --stepcheck-accept. "
+                "Leave the scenario, which stays as a regression test."
+            )
+        return text

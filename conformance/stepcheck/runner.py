@@ -47,6 +47,7 @@ class Outcome:
     hung: bool = False
     situations: Mapping[tuple[int, int], tuple[int, str, int, int]] = FrozenDict()
     """What the search steers by, if the run was watched for it."""
+    twists: frozenset[int] = frozenset()
     compared: int = 0
     uncompared: int = 0
     """The rows whose logits a real model checked, and those that it had to leave out."""

@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from stepcheck.invariants import SEARCHES
 from stepcheck.lab import Allowance, Lab, Spent
-from stepcheck.report import is_applicable
 from stepcheck.search import corpus
 from stepcheck.search.dice import Dice
 from stepcheck.search.exhaustive import SCOPES
 from stepcheck.search.explorer import Explorer
 from stepcheck.settings import Settings
 from stepcheck.tally import Exhausted, Tally
-from stepcheck_spec.rules import RULES
+from stepcheck_spec.rules import applicable
 
 _OF_A_COUNT = {"explore": 0.74, "rules": 0.2, "exhaust": 0.06}
 _OF_A_TIME = {"explore": 0.85, "rules": 0.1, "exhaust": 0.05}
@@ -44,11 +43,11 @@ class Searches:
     settings: Settings
     started: float
     seat: Seat = Seat()
+    stored: corpus.Stored = Factory(corpus.Stored)
 
     def jobs(self) -> Iterator[tuple[str, Job]]:
         lab, seed = self.lab, self.settings.seed
-        if self.settings.corpus:
-            yield "corpus", partial(self._run, self._play_corpus, Allowance)
+        yield "corpus", partial(self._run, self._play_stored, Allowance)
         explorers = self._explorers()
         for index in range(explorers):
             yield f"explore-{index}", self._job(partial(self._explore, index), "explore", explorers)
@@ -58,7 +57,8 @@ class Searches:
         yield "exhaust", self._job(self._exhaust, "exhaust", 1)
 
     def _rules(self) -> list[str]:
-        return [rule for rule in SEARCHES if is_applicable(RULES[rule], self.lab.subject.profile)]
+        ids = {rule.id for rule in applicable(self.lab.subject.profile)}
+        return [rule for rule in SEARCHES if rule in ids]
 
     def _explorers(self) -> int:
         if self.settings.seconds:
@@ -85,8 +85,10 @@ class Searches:
             search()
         return self.lab.tally
 
-    def _play_corpus(self) -> None:
-        for scenario in corpus.built_in(self.lab.subject):
+    def _play_stored(self) -> None:
+        for scenario in self.stored.passing:
+            self.lab.play(scenario, excusable=False)
+        for scenario in self.stored.scenarios:
             self.lab.play(scenario)
 
     def _explore(self, index: int) -> None:

@@ -4,16 +4,18 @@ import os
 import pickle
 import socket
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from stepcheck import report, summary
+from stepcheck import report_files, summary
 from stepcheck.board import Board
 from stepcheck.campaign import run_campaign
 from stepcheck.errors import InputError, printable
+from stepcheck.evidence import Evidence
 from stepcheck.progress import Progress
-from stepcheck.report import Evidence, Report
+from stepcheck.report import Report
 from stepcheck.searches import Seat
 from stepcheck.settings import Settings
 from stepcheck.subject import Subject
@@ -35,6 +37,9 @@ class Session:
             model=config.option.stepcheck_model,
             python=config.option.stepcheck_python,
             folder=Path(config.option.stepcheck_report),
+            home=Path(os.path.relpath(config.rootpath / "conformance")),
+            baseline=Path(folder) if (folder := config.option.stepcheck_baseline) else None,
+            accept=config.option.stepcheck_accept,
         )
         self._evidence: dict[str, Evidence] = {}
         """One per board. The workers that share a board come to the same evidence."""
@@ -60,7 +65,7 @@ class Session:
         else:
             self._evidence[f"{socket.gethostname()}:{folder}"] = evidence
             verdicts = Report(evidence, self._settings)
-            board.once("report", verdicts.write)
+            board.once("report", partial(report_files.write, verdicts))
             return verdicts
         finally:
             progress.clear()
@@ -82,16 +87,16 @@ class Session:
             output = self._config.workeroutput  # type: ignore[attr-defined]
             output["stepcheck"] = pickle.dumps((self._evidence, self._fault))
         elif self._fault:
-            report.clear(self._settings)
+            report_files.clear(self._settings)
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif self._evidence:
             first, *others = self._evidence.values()
             for other in others:
                 first.tally.add(other.tally)
             self._report = Report(first, self._settings)
-            self._report.write()
+            report_files.write(self._report)
             # A rule's test ran on one machine, and another machine may have broken the rule.
-            if others and any(result.failure for result in self._report.rules.values()):
+            if others and self._report.failures():
                 session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def summarise(self, terminal: pytest.TerminalReporter) -> None:
@@ -113,7 +118,7 @@ class Session:
     def _prepare_folder(self) -> None:
         try:
             self._settings.folder.mkdir(parents=True, exist_ok=True)
-            report.clear(self._settings)
+            report_files.clear(self._settings)
         except OSError as error:
             raise InputError(
                 f"cannot write to {self._settings.folder}: {error.strerror}"

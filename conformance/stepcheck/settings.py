@@ -1,5 +1,6 @@
 """What the user asked of one run of the suite."""
 
+import re
 from pathlib import Path
 
 from attrs import frozen
@@ -20,3 +21,17 @@ class Settings:
     """The interpreter in which the adapter runs, if not this one."""
     folder: Path = Path(".stepcheck")
     """Where the report and the failing scenarios go."""
+    home: Path = Path("conformance")
+    """Where the user's scenarios and baselines are."""
+    baseline: Path | None = None
+    """A folder to use in place of the engine's own."""
+    accept: str | None = None
+    """The reason with which to write the failures into the baseline."""
+
+    @property
+    def own_corpus(self) -> Path:
+        return self.home / "scenarios"
+
+    def baseline_folder(self, engine: str) -> Path:
+        name = re.sub(r"[^\w.-]+", "-", engine).strip(".-")[-100:]
+        return self.baseline or self.home / "baseline" / name

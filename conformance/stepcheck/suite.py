@@ -3,8 +3,11 @@
 To run it in your own repository, put `from stepcheck.suite import *` in a test file.
 """
 
+import pytest
+
 from stepcheck.invariants import invariant
 from stepcheck.lab import Lab
+from stepcheck.report import Report
 from stepcheck.search.shapes import Load, Room, Shape
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.scenario import Scenario
@@ -199,3 +202,14 @@ def test_bounded_wait(lab: Lab, scenario: Scenario) -> None:
 def test_prefix_reuse(lab: Lab, scenario: Scenario) -> None:
     """Prompts repeat, and nothing has to be evicted."""
     lab.assert_holds("prefix-reuse", scenario)
+
+
+# The baseline, for a repository that has one.
+
+
+def test_baseline(stepcheck_report: Report) -> None:
+    """The engine has dropped no feature, which would pass by being checked less."""
+    if not stepcheck_report.evidence.baseline:
+        pytest.skip("there is no baseline; --stepcheck-accept=REASON writes one")
+    if drift := stepcheck_report.drift():
+        pytest.fail(drift, pytrace=False)

@@ -12,6 +12,8 @@ from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
 
 _RANGED = [each.name for each in fields(Config) if each.name != "options"]
+_MOST_SAMPLES = 2000
+_EXERCISERS = 20
 
 
 class Cause(NamedTuple):
@@ -40,12 +42,23 @@ class Finding:
 
     scenario: Scenario
     violation: Violation
+    traits: frozenset[str] = frozenset()
+    """What it uses, and what happened in its run."""
     story: str = ""
     """The explanation, once the scenario has been shrunk."""
 
     @property
     def size(self) -> tuple[int, ...]:
         return size(self.scenario)
+
+
+@frozen
+class Sample:
+    """A scenario that conforms."""
+
+    scenario: Scenario
+    traits: frozenset[str]
+    exercised: frozenset[str]
 
 
 @define
@@ -59,6 +72,10 @@ class Tally:
     """For each rule, the scenarios that broke it, be that new, known or waived."""
     findings: dict[Cause, Finding] = field(factory=dict)
     """The smallest new failure of each cause."""
+    common: dict[Cause, frozenset[str]] = field(factory=dict)
+    """The traits that all new failures of a cause have."""
+    samples: list[Sample] = field(factory=list)
+    """Kept only for a run that writes a baseline."""
     ranges: dict[str, tuple[Any, Any]] = field(factory=dict)
     """The least and the most of each config field after `fit`, and of the largest request."""
     exhausted: Exhausted | None = None
@@ -76,9 +93,16 @@ class Tally:
             self._widen(name, getattr(scenario.config, name))
         self._widen("largest_request", largest_request)
 
+    def wants(self, scenario: Scenario, outcome: Outcome) -> bool:
+        """Whether a counted scenario is worth keeping as a sample."""
+        if len(self.samples) < _MOST_SAMPLES and size(scenario)[0] <= 4 and outcome.steps < 100:
+            return True
+        return any(self.exercised[rule] <= _EXERCISERS for rule in outcome.exercised)
+
     def keep(self, finding: Finding) -> bool:
         """Returns whether it is the smallest of its cause so far."""
         cause = Cause.of(finding.violation)
+        self._narrow(cause, finding.traits)
         if cause not in self.findings or finding.size < self.findings[cause].size:
             self.findings[cause] = finding
         return self.findings[cause] is finding
@@ -93,9 +117,15 @@ class Tally:
         self.exhausted = self.exhausted or other.exhausted
         for finding in other.findings.values():
             self.keep(finding)
+        for cause, traits in other.common.items():
+            self._narrow(cause, traits)
+        self.samples += other.samples
         for name, ends in other.ranges.items():
             for end in ends:
                 self._widen(name, end)
+
+    def _narrow(self, cause: Cause, traits: frozenset[str]) -> None:
+        self.common[cause] = self.common.get(cause, traits) & traits
 
     def _widen(self, name: str, value: Any) -> None:
         least, most = self.ranges.setdefault(name, (value, value))

@@ -159,7 +159,8 @@ def _live(engine: type[Engine], pipe: Connection, pulse: Pulse, log: int, show: 
             streamers = [_Streamer(pipe)] if stream else []
             try:
                 outcome = play(engine, scenario, pulse, situations, *streamers)
-                pipe.send(evolve(outcome, situations=situations.reached))
+                twists = frozenset(situations.twists)
+                pipe.send(evolve(outcome, situations=situations.reached, twists=twists))
             except AdapterError as fault:
                 pipe.send(AdapterError(str(fault)))
     except EOFError:

@@ -1,19 +1,49 @@
-"""Stored scenarios, played before any search: built-in ones, and those that a timed run kept."""
+"""Scenarios played before any search: built-in ones, the user's, and those that runs kept."""
 
-import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from stepcheck import scenario_file
-from stepcheck.errors import InputError
-from stepcheck.files import write_atomically
+from attrs import Factory, frozen
+
+from stepcheck import json_file, scenario_file
+from stepcheck.gate.baseline import Baseline
+from stepcheck.settings import Settings
 from stepcheck.subject import Subject
 from stepcheck_adapters import defects
+from stepcheck_spec.rules import applicable
 from stepcheck_spec.scenario import Scenario
 
 FOLDER = Path(__file__).parent.parent / "corpus"
 _MOST_KEPT = 2000
+
+
+@frozen
+class Stored:
+    scenarios: list[Scenario] = Factory(list)
+    passing: list[Scenario] = Factory(list)
+    """Those that conformed when the baseline was written. No known failure excuses them."""
+    skipped: list[str] = Factory(list)
+
+
+def stored_for(subject: Subject, settings: Settings, baseline: Baseline | None) -> Stored:
+    """A bad file is an error now, before any time is spent on a search."""
+    files = baseline.scenario_files() if baseline else []
+    if settings.corpus:
+        files += sorted(settings.own_corpus.rglob("*.json"))
+    own = {path: scenario_file.load(path) for path in files}
+    scenarios = [*own.values()]
+    if settings.accept is not None:  # What the last run found, perhaps with another seed.
+        rules = applicable(subject.profile)
+        found = (
+            path for rule in rules for path in sorted(settings.folder.glob(f"{rule.id}.*json"))
+        )
+        scenarios += map(scenario_file.load, found)
+    return Stored(
+        [*adapted(subject, scenarios), *(built_in(subject) if settings.corpus else ())],
+        [*adapted(subject, baseline.passing if baseline else ())],
+        [str(path) for path, scenario in own.items() if subject.lacks(scenario)],
+    )
 
 
 def built_in_files() -> list[Path]:
@@ -22,23 +52,20 @@ def built_in_files() -> list[Path]:
 
 
 def built_in(subject: Subject) -> Iterator[Scenario]:
-    return _adapted(subject, map(scenario_file.load, built_in_files()))
+    return adapted(subject, map(scenario_file.load, built_in_files()))
 
 
 def kept(subject: Subject, path: Path) -> Iterator[Scenario]:
-    try:
-        lines = path.read_bytes().splitlines() if path.exists() else []
-        scenarios = (scenario_file.from_json(json.loads(line)) for line in lines if line.strip())
-        yield from _adapted(subject, scenarios)
-    except ValueError as error:
-        raise InputError(f"{path}: {error}; delete the file to start afresh") from error
+    return adapted(subject, scenario_file.load_lines(path))
 
 
 def keep(path: Path, scenarios: Iterable[Scenario]) -> None:
-    lines = (json.dumps(scenario_file.to_json(each)) for each in islice(scenarios, _MOST_KEPT))
-    write_atomically(path, "".join(f"{line}\n" for line in lines))
+    """As many as fit a file that can be read again."""
+    room = json_file.MAX_BYTES // _MOST_KEPT
+    small = (each for each in scenarios if len(scenario_file.dumps(each)) < room)
+    scenario_file.save_lines(path, islice(small, _MOST_KEPT))
 
 
-def _adapted(subject: Subject, scenarios: Iterable[Scenario]) -> Iterator[Scenario]:
+def adapted(subject: Subject, scenarios: Iterable[Scenario]) -> Iterator[Scenario]:
     """Each passes through `fit`, and is skipped if it needs a feature that is not declared."""
     return (subject.adapt(scenario) for scenario in scenarios if not subject.lacks(scenario))

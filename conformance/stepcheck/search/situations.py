@@ -92,6 +92,8 @@ class Situations(Observer):
 
     def __init__(self, config: Config) -> None:
         self.reached: dict[Situation, Moment] = {}
+        self.twists: set[int] = set()
+        """Those of a step that a violation cut short too."""
         self._config = config
         switches = config.chunked_prefill, config.prefix_cache, config.priority
         self._switches = hash((*switches, min(config.overlap, 2), config.draft_tokens > 0))
@@ -229,6 +231,7 @@ class Situations(Observer):
             return
         track.recent = previous, twist
         self._now[twist] = name
+        self.twists.add(twist)
         self._pending += (
             (name, twist, (0, earlier, previous)),
             (name, twist, (1, previous, self._switches)),

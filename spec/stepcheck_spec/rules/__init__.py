@@ -1,5 +1,6 @@
 """The catalogue. Within one event, a run is charged to the first rule here that it breaks."""
 
+from stepcheck_spec.profile import Profile
 from stepcheck_spec.rules.base import Rule
 from stepcheck_spec.rules.batch import BatchShape, RequestLimit, TokenBudget
 from stepcheck_spec.rules.capacity import CacheCapacity
@@ -42,3 +43,9 @@ POLICY: tuple[type[Rule], ...] = (
 """On where the engine promises one."""
 
 RULES = {rule.id: rule for rule in (*CORE, *POLICY)}
+
+
+def applicable(profile: Profile) -> list[type[Rule]]:
+    """The rules that an engine with this profile could break."""
+    core = [rule for rule in CORE if rule.needs is None or rule.needs in profile.features]
+    return [*core, *(rule for rule in POLICY if rule.id in profile.promises)]

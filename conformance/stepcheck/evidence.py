@@ -1,0 +1,40 @@
+"""All that a run found out, before it is judged."""
+
+from collections.abc import Iterable
+
+from attrs import evolve, field, frozen
+
+from stepcheck.gate.baseline import Baseline
+from stepcheck.gate.determinism import Divergence
+from stepcheck.tally import Finding, Tally
+from stepcheck_spec.profile import Known, Profile
+
+
+def _without_known(profile: Profile) -> Profile:
+    return evolve(profile, known=())
+
+
+def _without_predicates(
+    known: Iterable[tuple[Known, Finding | None]],
+) -> list[tuple[Known, Finding | None]]:
+    return [(evolve(entry, when=None), finding) for entry, finding in known]
+
+
+@frozen
+class Evidence:
+    """It pickles, so that it can travel between xdist workers."""
+
+    engine: str
+    profile: Profile = field(converter=_without_known)
+    tally: Tally
+    known: list[tuple[Known, Finding | None]] = field(converter=_without_predicates)
+    """Those of the profile and of the baseline, each with what its scenario gave."""
+    baseline: Baseline | None
+    divergence: Divergence | None
+    skipped: list[str]
+    """The user's scenario files that need a feature which the engine does not declare."""
+
+
+def scenario_name(rule: str, index: int) -> str:
+    """The file, in the report's folder, for one of a rule's failures."""
+    return f"{rule}.{index + 1}.json" if index else f"{rule}.json"
