@@ -13,7 +13,7 @@ from stepcheck.evidence import Evidence, scenario_name
 from stepcheck.gate import baseline as baselines
 from stepcheck.gate.accept import accept
 from stepcheck.gate.baseline import Baseline, Entry
-from stepcheck.gate.determinism import find_divergence
+from stepcheck.gate.determinism import find_divergence, in_a_new_interpreter
 from stepcheck.known import has_symptom, is_built_in, scenario_of
 from stepcheck.lab import Lab, Listener
 from stepcheck.real_model import is_mismatch
@@ -55,8 +55,11 @@ def run_campaign(
         lab = Lab(subject, sandbox, _Saver(settings.folder), progress)
         lab.accepting = settings.accept is not None
         board.once("smoke-test", lab.smoke_test)
-        with Sandbox(subject.engine) as twin:
-            divergence = board.once("twice", partial(find_divergence, subject, sandbox, twin))
+        gating = lab.accepting or baseline is not None
+        twin = partial(in_a_new_interpreter, subject, settings.python)
+        divergence = board.once(
+            "twice", lambda: find_divergence(subject, sandbox, twin() if gating else subject)
+        )
         entries = [*subject.profile.known, *(baseline.entries if baseline else ())]
         known = _replay_all(lab, entries, board, tries=_TRIES_IF_ERRATIC if divergence else 1)
         lab.excuses = [entry for entry, finding in known if finding]

@@ -37,6 +37,7 @@ def clear(settings: Settings) -> None:
 
 def to_json(report: Report) -> dict[str, Any]:
     profile, tally = report.evidence.profile, report.evidence.tally
+    divergence = report.evidence.divergence
     rows = {"compared_rows": tally.compared, "uncompared_rows": tally.uncompared}
     return {
         "format": FORMAT,
@@ -59,7 +60,7 @@ def to_json(report: Report) -> dict[str, Any]:
             ],
         },
         "failed": list(report.failures()),
-        "deterministic": report.evidence.divergence is None,
+        "divergence": divergence and {"scenario": DIVERGENCE, "step": divergence.step},
         "config_ranges": tally.ranges,
         "exhausted": tally.exhausted and tally.exhausted._asdict(),
     }

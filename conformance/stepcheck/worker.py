@@ -119,9 +119,14 @@ class Worker:
 
     def stack(self) -> str:
         """Where the engine is now."""
+        before = last = self.last_words()
         os.kill(self._pid, signal.SIGUSR1)
-        time.sleep(0.05)
-        return self.last_words()
+        for _ in range(25):  # Until the dump has begun, and ended.
+            time.sleep(0.02)
+            previous, last = last, self.last_words()
+            if before != previous == last:
+                break
+        return last
 
     def stop(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

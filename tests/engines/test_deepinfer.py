@@ -19,33 +19,15 @@ from deepinfer.worker import worker
 
 from stepcheck import AdapterError, Config, Executor, Sampled, Scenario, scenario_file
 from stepcheck.known import covers
-from stepcheck.runner import Observer, play
+from stepcheck.runner import play
 from stepcheck_adapters.reference import PhasedReference
-from stepcheck_spec.events import Entered, Ran, Stepped
+from stepcheck_spec.events import Entered, Ran
 from stepcheck_spec.scenario import ScriptedRequest
+from tests.engines.events import Events
 from tests.suite.project import Project
 
 ROOMY = Config(12, 3, block_size=4, num_blocks=60, max_model_len=48, chunked_prefill=True)
 SEEDED = settings(deadline=None, derandomize=True, database=None)
-
-
-class Events(Observer):
-    def __init__(self):
-        self.seen = []
-
-    def saw(self, event, checker):
-        self.seen.append(event)
-
-    def of(self, kind):
-        return [event for event in self.seen if isinstance(event, kind)]
-
-    def rows(self, request_id):
-        rows = (row for ran in self.of(Ran) for row in ran.batch.rows)
-        return [row for row in rows if row.request_id == request_id]
-
-    def outputs(self, request_id):
-        outputs = (output for stepped in self.of(Stepped) for output in stepped.step.outputs)
-        return [output for output in outputs if output.request_id == request_id]
 
 
 def crowd(**changes):

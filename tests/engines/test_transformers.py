@@ -19,31 +19,14 @@ from transformers.generation.continuous_batching.offloading_manager import Offlo
 
 from stepcheck import AdapterError, Config, Scenario, scenario_file
 from stepcheck.known import covers
-from stepcheck.runner import Observer, play
+from stepcheck.runner import play
 from stepcheck_adapters.transformers import Transformers
-from stepcheck_spec.events import Ran, Stepped
 from stepcheck_spec.scenario import ScriptedRequest
+from tests.engines.events import Events
 from tests.suite.project import Project
 
 TIGHT = Config(8, 3, block_size=4, num_blocks=6, max_model_len=24, chunked_prefill=True)
 PROMPT = range(5, 14)
-
-
-class Events(Observer):
-    def __init__(self):
-        self.batches, self.steps = [], []
-
-    def saw(self, event, checker):
-        if isinstance(event, Ran):
-            self.batches.append(event.batch)
-        elif isinstance(event, Stepped):
-            self.steps.append(event.step)
-
-    def rows(self, request_id):
-        return [row for batch in self.batches for row in batch.rows if row.request_id == request_id]
-
-    def outputs(self, request_id):
-        return [out for step in self.steps for out in step.outputs if out.request_id == request_id]
 
 
 def crowd(overlap=0, prefix_cache=False, **options):

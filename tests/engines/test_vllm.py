@@ -18,11 +18,12 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 
 from stepcheck import AdapterError, Config, Executor, Scenario, scenario_file
-from stepcheck.runner import Observer, play
+from stepcheck.runner import play
 from stepcheck_adapters import defects
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_spec.events import CacheReset, Entered, Ran, Stepped
 from stepcheck_spec.scenario import ScriptedRequest
+from tests.engines.events import Events
 from tests.suite.project import Project
 
 TIGHT = Config(8, 3, block_size=2, num_blocks=10, max_model_len=20, chunked_prefill=True)
@@ -39,21 +40,6 @@ DEFECTS = {
         "vllm-0.35.0-unwritten-prefix-hit": "kv-integrity",
     },
 }
-
-
-class Events(Observer):
-    def __init__(self):
-        self.seen = []
-
-    def saw(self, event, checker):
-        self.seen.append(event)
-
-    def of(self, kind):
-        return [event for event in self.seen if isinstance(event, kind)]
-
-    def rows(self, request_id):
-        rows = (row for ran in self.of(Ran) for row in ran.batch.rows)
-        return [row for row in rows if row.request_id == request_id]
 
 
 def crowd(**changes):

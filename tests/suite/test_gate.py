@@ -102,9 +102,9 @@ def test_checking_less_fails(project):
 )
 def test_an_engine_that_is_not_deterministic_is_named(project, shuffle, deterministic):
     project.engine(f"def step(self):\n    {shuffle}\n    return super().step()")
-    status, output = project.suite(*BRIEF)
+    status, output = project.suite("--stepcheck-scenarios=10", "--stepcheck-accept=none")
     assert status == 0
-    assert project.report()["deterministic"] is deterministic
+    assert (project.report()["divergence"] is None) is deterministic
     assert ("not deterministic" in output) is not deterministic
 
 

@@ -1,15 +1,19 @@
 """Whether an engine does the same thing twice. If it does not, no seed makes a run repeatable."""
 
+import sys
 from collections.abc import Sequence
 from itertools import zip_longest
+from pathlib import Path
 
 from attrs import frozen
 
+from stepcheck.errors import InputError
 from stepcheck.sandbox import Sandbox
 from stepcheck.search.dice import Dice
 from stepcheck.search.generate import generate
 from stepcheck.search.shapes import Load, Shape
 from stepcheck.subject import Subject
+from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Event, Ran, Stepped
 from stepcheck_spec.scenario import Scenario
 
@@ -22,26 +26,32 @@ class Divergence:
     step: int
 
 
-def find_divergence(subject: Subject, sandbox: Sandbox, twin: Sandbox) -> Divergence | None:
+def find_divergence(subject: Subject, sandbox: Sandbox, twin: Subject) -> Divergence | None:
     """Play some busy scenarios twice, in two processes and in opposite orders."""
     dice = Dice("determinism")
     scenarios = [generate(subject, dice, Shape(load=Load.SMALL)) for _ in range(_SCENARIOS)]
-    runs = [(scenario, _behaviour(sandbox, scenario)) for scenario in scenarios]
-    for scenario, first in reversed(runs):
-        second = _behaviour(twin, scenario) if first is not None else None
-        if first is not None and second is not None and first != second:
-            return Divergence(scenario, _first_difference(first, second))
+    runs = [(scenario, *sandbox.trace(scenario, hasty=True)) for scenario in scenarios]
+    with Sandbox(twin.engine) as other:
+        for scenario, outcome, events in reversed(runs):
+            if outcome.hung:
+                continue
+            pairs = zip_longest(_steps(events), _steps(other.trace(scenario)[1]))
+            for step, (first, second) in enumerate(pairs):
+                if first != second:
+                    return Divergence(scenario, step)
     return None
 
 
-def _behaviour(sandbox: Sandbox, scenario: Scenario) -> list[object] | None:
-    """Step by step, what each rank ran and what was reported. None if it took too long to tell."""
-    outcome, events = sandbox.trace(scenario, hasty=True)
-    return None if outcome.hung else list(_steps(events))
+def in_a_new_interpreter(subject: Subject, python: str | None) -> Subject:
+    """A fork hashes strings as its parent does, and so hides any reliance on the order of a set."""
+    try:
+        return Subject.named(subject.name, Path.cwd(), python or sys.executable)
+    except (InputError, AdapterError):  # It is a command, or only this process can import it.
+        return subject
 
 
 def _steps(events: Sequence[Event]) -> list[object]:
-    """Ranks may run on threads, so the order among them says nothing."""
+    """What each step ran and reported. Ranks may be threads, so their order says nothing."""
     steps: list[object] = []
     batches = []
     for event in events:
@@ -52,9 +62,3 @@ def _steps(events: Sequence[Event]) -> list[object]:
             steps.append((sorted(batches, key=lambda batch: batch.rank), outputs))
             batches = []
     return steps
-
-
-def _first_difference(first: list[object], second: list[object]) -> int:
-    return next(
-        step for step, (one, other) in enumerate(zip_longest(first, second)) if one != other
-    )
