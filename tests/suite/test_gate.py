@@ -109,9 +109,13 @@ def test_an_engine_that_is_not_deterministic_is_named(project, shuffle, determin
 
 
 def test_a_users_own_scenarios_are_played_or_said_to_be_skipped(project):
-    config = dict(
-        max_batch_tokens=64, max_batch_requests=1, block_size=8, num_blocks=8, max_model_len=64
-    )
+    config = {
+        "max_batch_tokens": 64,
+        "max_batch_requests": 1,
+        "block_size": 8,
+        "num_blocks": 8,
+        "max_model_len": 64,
+    }
     request = {"id": "a", "prompt": [777, 778], "max_tokens": 1}
     scenario = {"format": 1, "config": config, "requests": [request]}
     project.write("conformance/scenarios/mine.json", json.dumps(scenario))
