@@ -1,16 +1,17 @@
 """The guided search: fresh scenarios, and mutants of those that reached a rare situation."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from attrs import define
 
 from stepcheck.lab import Lab
 from stepcheck.search.dice import Dice
 from stepcheck.search.generate import generate, regenerate
-from stepcheck.search.mutate import mutate, probe
+from stepcheck.search.mutate import ambush, mutate, probe
 from stepcheck.search.shapes import Load, Shape
-from stepcheck.search.situations import LEAVING_BLOCKS, Moment, Situation
+from stepcheck.search.situations import LEAVING_BLOCKS, Moment, Situation, Twist
+from stepcheck.subject import Subject
 from stepcheck_spec.scenario import Scenario
 
 _SHARES = {
@@ -40,8 +41,12 @@ _LATEST = 0.3
 """How often to follow up the latest small scenario with a twist, while its trail is warm."""
 _SMALL = 100
 _FEW = 12
-_PROBES = 0.025
-"""The share of all scenarios that may go to probing one twist."""
+_SEQUELS: dict[int, tuple[Callable[[Subject, Dice, Scenario, Moment], Scenario], float]] = {
+    **dict.fromkeys(LEAVING_BLOCKS, (probe, 0.02)),
+    Twist.PARTIAL_CHUNK: (ambush, 0.015),
+    Twist.PARTIAL_CHUNK_AHEAD_OF_OTHERS: (ambush, 0.05),
+}
+"""What follows up a twist, and the share of all scenarios that may go to that."""
 
 
 @define
@@ -115,15 +120,18 @@ class Explorer:
         return min(leads, key=lambda lead: lead.visits * lead.cost)
 
     def play(self, scenario: Scenario) -> None:
-        """Play it, then probe the cache where a request left blocks in a rare way."""
+        """Play it, then follow up the twists that call for it, the rarer ones more surely."""
         situations = self._learn(scenario)
-        if not scenario.config.prefix_cache or len(scenario.requests) > _FEW:
+        if len(scenario.requests) > _FEW:
             return
-        moments = {twist: at for (twist, _), at in situations.items() if twist in LEAVING_BLOCKS}
+        moments = {twist: at for (twist, _), at in situations.items() if twist in _SEQUELS}
         for twist, moment in moments.items():
+            sequel, share = _SEQUELS[twist]
+            if sequel is probe and not scenario.config.prefix_cache:
+                continue
             self._occasions[twist] += 1
-            if self._dice.chance(min(1, _PROBES * self._played / self._occasions[twist])):
-                self._learn(probe(self._lab.subject, self._dice, scenario, moment))
+            if self._dice.chance(min(1, share * self._played / self._occasions[twist])):
+                self._learn(sequel(self._lab.subject, self._dice, scenario, moment))
 
     def _learn(self, scenario: Scenario) -> Mapping[Situation, Moment]:
         self._played += 1

@@ -45,6 +45,13 @@ def probe(subject: Subject, dice: Dice, scenario: Scenario, moment: Moment) -> S
     return mutant.scenario()
 
 
+def ambush(subject: Subject, dice: Dice, scenario: Scenario, moment: Moment) -> Scenario:
+    """Under limits that have split a prompt, make the pool run out between its chunks."""
+    mutant = _Mutant(subject, dice, scenario, moment)
+    mutant.ambush()
+    return mutant.scenario()
+
+
 class _Mutant:
     """A scenario being edited. The request of the fragile moment is `requests[focus]`."""
 
@@ -133,6 +140,27 @@ class _Mutant:
             evolve(focus, prompt=prompt, max_tokens=1, arrives=arrives, aborts=None)
         )
 
+    def ambush(self) -> None:
+        """A prompt of several chunks fills the pool alone, while urgent little ones come and go."""
+        dice, size = self.dice, self.dice.pick((self.config.block_size, 1, 2))
+        chunk = min(self.tokens, self.config.max_batch_tokens, 8)
+        length = dice.between(3, 5) * max(2, dice.smallish(2, chunk)) + dice.below(3)
+        self._configure(
+            block_size=size,
+            num_blocks=-(-(length + 1) // size) + dice.pick((0, 0, 1)),
+            max_model_len=length + 1,
+            max_batch_requests=max(3, self.config.max_batch_requests),
+            prefix_cache=dice.chance(0.9),
+            priority=dice.chance(0.9),
+            ranks=1,
+        )
+        self.requests = [ScriptedRequest("", private_prompt(0, length), 1, priority=1)]
+        self.resets, arrives = set(), 0
+        for serial in range(1, dice.between(2, 5)):
+            arrives += dice.between(1, 2)
+            prompt = private_prompt(serial, dice.between(1, size))
+            self.requests.append(ScriptedRequest("", prompt, dice.between(2, 4), arrives=arrives))
+
     def drop(self) -> None:
         at = self.dice.below(len(self.requests))
         if at != self.focus:
@@ -181,6 +209,11 @@ class _Mutant:
 
     def squeeze_budget(self) -> None:
         self._configure(max_batch_tokens=max(1, self.dice.near(self.tokens)))
+
+    def squeeze_length(self) -> None:
+        """Make the focus's first row, with its drafts, end about at `max_model_len`."""
+        length = len(self.requests[self.focus].prompt) + self.config.draft_tokens
+        self._configure(max_model_len=max(2, self.dice.near(length)))
 
     def tighten(self) -> None:
         """Make the longest request, or one that is just longer, the most that fits."""
@@ -231,6 +264,7 @@ _MOVES: Sequence[tuple[Callable[[_Mutant], None], Feature | None]] = (
     *[(_Mutant.move_limit, None)] * 3,
     *[(_Mutant.squeeze_pool, None)] * 3,
     (_Mutant.squeeze_budget, None),
+    (_Mutant.squeeze_length, Feature.DRAFTS),
     (_Mutant.calm, None),
     *[(_Mutant.switch, None)] * 2,
     *[(_Mutant.abort, Feature.ABORT)] * 2,
