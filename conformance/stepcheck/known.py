@@ -9,7 +9,7 @@ from stepcheck.gate.baseline import Entry
 from stepcheck.naming import adapter_fault
 from stepcheck.real_model import is_mismatch
 from stepcheck.subject import Subject
-from stepcheck.tally import Cause, Finding
+from stepcheck.tally import Cause
 from stepcheck_adapters import defects
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Known
@@ -30,13 +30,15 @@ def has_symptom(known: Known, violation: Violation) -> bool:
     return known.rule == violation.rule and re.search(known.matching, text) is not None
 
 
-def covers(known: Known, finding: Finding) -> bool:
-    if not has_symptom(known, finding.violation):
+def covers(
+    known: Known, scenario: Scenario, violation: Violation, traits: frozenset[str] = frozenset()
+) -> bool:
+    if not has_symptom(known, violation):
         return False
     if isinstance(known, Entry):
-        return known.needs <= finding.traits
+        return known.needs <= traits
     try:
-        return known.when is None or known.when(finding.scenario)
+        return known.when is None or known.when(scenario)
     except AdapterError:
         raise
     except Exception as error:

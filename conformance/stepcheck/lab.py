@@ -102,11 +102,12 @@ class Lab:
     def _new_failure(
         self, scenario: Scenario, outcome: Outcome, excusable: bool = True
     ) -> Finding | None:
-        if outcome.violation is None:
+        if (violation := outcome.violation) is None:
             return None
-        finding = Finding(scenario, outcome.violation, traits_of(self.subject, scenario, outcome))
-        excused = excusable and any(covers(known, finding) for known in self.excuses)
-        return None if excused else finding
+        traits = traits_of(self.subject, scenario, outcome)
+        if excusable and any(covers(each, scenario, violation, traits) for each in self.excuses):
+            return None
+        return Finding(scenario, violation, traits)
 
     def shrink(self, finding: Finding) -> Finding:
         """The smallest scenario with the same cause that is still not known, and its story."""
