@@ -35,13 +35,14 @@ def accepted(project, body, *flags, reason="a leak"):
 
 
 def test_twenty_runs_with_known_failures_end_alike(project):
-    accepted(project, LEAKS_ON_ABORT)
+    rules = {entry["rule"] for entry in accepted(project, LEAKS_ON_ABORT)["known"]}
+    assert "reclaim" in rules
     for run in range(20):
         flags = "--stepcheck-scenarios=40", "--stepcheck-no-corpus", f"--stepcheck-seed={run // 2}"
         status, output = project.run(
             "pytest", "conformance", "--engine=mine.py:Mine", *flags, PYTHONHASHSEED=str(run)
         )
-        assert (status, project.with_verdict("known")) == (0, {"reclaim"}), output
+        assert (status, project.with_verdict("known")) == (0, rules), output
 
 
 def test_a_second_leak_fails_even_where_the_entry_would_cover_it(project):
