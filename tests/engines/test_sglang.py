@@ -25,10 +25,11 @@ from sglang.srt.managers.scheduler_components.dp_attn import SchedulerDPAttnAdap
 from sglang.srt.mem_cache.allocator.paged import PagedTokenToKVPoolAllocator
 
 from stepcheck import AdapterError, Config, Executor, Scenario, known, scenario_file
-from stepcheck.runner import Observer, play
+from stepcheck.runner import play
 from stepcheck_adapters.sglang.runner import Runner
-from stepcheck_spec.events import CacheReset, Entered, Ran, Stepped
+from stepcheck_spec.events import CacheReset, Entered, Ran
 from stepcheck_spec.scenario import ScriptedRequest
+from tests.engines.events import Events
 from tests.suite.project import Project
 
 TIGHT = Config(4, 3, block_size=2, num_blocks=14, max_model_len=28, chunked_prefill=True)
@@ -37,26 +38,8 @@ HOPEFUL = {"ignore_eos": False, "clip_max_new_tokens_estimation": 1}
 has_the_defects = pytest.mark.skipif(version("sglang") != "1.0.1", reason="they are 1.0.1's")
 
 
-class Events(Observer):
-    def __init__(self):
-        self.seen = []
-
-    def saw(self, event, checker):
-        self.seen.append(event)
-
-    def of(self, kind):
-        return [event for event in self.seen if isinstance(event, kind)]
-
-    def rows(self, request_id):
-        rows = (row for ran in self.of(Ran) for row in ran.batch.rows)
-        return [row for row in rows if row.request_id == request_id]
-
-    def outputs(self, request_id):
-        outputs = (output for stepped in self.of(Stepped) for output in stepped.step.outputs)
-        return [output for output in outputs if output.request_id == request_id]
-
-    def restarted(self):
-        return {id for id in "abc" if any(row.start == 0 for row in self.rows(id)[1:])}
+def restarted(events):
+    return {id for id in "abc" if any(row.start == 0 for row in events.rows(id)[1:])}
 
 
 def crowd(**changes):
@@ -102,13 +85,13 @@ def test_a_prompt_is_chunked_and_mixed_with_decodes_on_request():
 @pytest.mark.parametrize("block_size", [1, 2])
 def test_a_full_pool_retracts_a_request_which_resumes(overlap, block_size):
     pool = {"block_size": block_size, "num_blocks": 22 // block_size}
-    assert conforming(crowd(overlap=overlap, options=HOPEFUL, **pool)).restarted()
+    assert restarted(conforming(crowd(overlap=overlap, options=HOPEFUL, **pool)))
 
 
 @pytest.mark.parametrize("priority", [False, True])
 def test_an_urgent_request_takes_the_seat(priority):
     events = conforming(crowd(priority=priority, max_batch_requests=1))
-    assert ("a" in events.restarted()) == priority
+    assert ("a" in restarted(events)) == priority
 
 
 @pytest.mark.parametrize("overlap", [0, 1])
