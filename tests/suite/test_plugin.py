@@ -136,7 +136,7 @@ def test_a_broken_adapter_is_one_set_up_error(project, body, message):
     status, output = project.suite()
     assert status == pytest.ExitCode.USAGE_ERROR
     assert message in output
-    assert "20 skipped, 1 error" in output
+    assert "21 skipped, 1 error" in output
     assert not (project.root / ".stepcheck/report.json").exists()
 
 
@@ -144,7 +144,7 @@ def test_a_broken_adapter_is_one_error_under_xdist_too(project):
     project.engine("def step(self): pass")
     status, output = project.suite("-n2")
     assert status == pytest.ExitCode.USAGE_ERROR
-    assert "20 skipped, 1 error" in output
+    assert "21 skipped, 1 error" in output
 
 
 def test_an_engine_must_be_named(project):
