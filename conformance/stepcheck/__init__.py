@@ -1,4 +1,4 @@
-"""Everything that an adapter needs.
+"""Everything that an adapter or a rule needs.
 
 The names load on first use, because pytest imports this package in every run of an environment.
 """
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from stepcheck_spec.records import Row as Row
     from stepcheck_spec.records import Sampled as Sampled
     from stepcheck_spec.records import Step as Step
+    from stepcheck_spec.rules.own import Rule as Rule
     from stepcheck_spec.scenario import Scenario as Scenario
 else:
     _HOMES = {
         "stepcheck_reference.lockstep": "Lockstep",
         "stepcheck_spec.engine": "Engine Executor",
         "stepcheck_spec.errors": "AdapterError",
+        "stepcheck_spec.rules.own": "Rule",
         "stepcheck_spec.profile": "Feature Known Profile",
         "stepcheck_spec.records": (
             "Batch Config Exclusion Finish Kind Output Request Row Sampled Step"

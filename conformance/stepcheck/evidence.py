@@ -8,9 +8,12 @@ from stepcheck.gate.baseline import Baseline
 from stepcheck.gate.determinism import Divergence
 from stepcheck.tally import Finding, Tally
 from stepcheck_spec.profile import Known, Profile
+from stepcheck_spec.rules.own import ProjectProfile
 
 
-def _without_known(profile: Profile) -> Profile:
+def _without_code(profile: Profile) -> Profile:
+    if isinstance(profile, ProjectProfile):
+        profile = evolve(profile, rules=tuple(evolve(rule, kind=None) for rule in profile.rules))
     return evolve(profile, known=())
 
 
@@ -25,7 +28,7 @@ class Evidence:
     """It pickles, so that it can travel between xdist workers."""
 
     engine: str
-    profile: Profile = field(converter=_without_known)
+    profile: Profile = field(converter=_without_code)
     tally: Tally
     known: list[tuple[Known, Finding | None]] = field(converter=_without_predicates)
     """Those of the profile and of the baseline, each with what its scenario gave."""

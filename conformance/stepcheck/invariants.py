@@ -58,17 +58,22 @@ def invariant(rule: str, *shapes: Shape) -> Callable[[Property], Callable[[Repor
             with suppress(AssertionError, hypothesis.errors.Flaky):
                 given()
 
-        def verdict(stepcheck_report: Report) -> None:
-            result = stepcheck_report.rules[rule]
-            if result.failure:
-                pytest.fail(result.failure, pytrace=False)
-            if result.verdict == "known":
-                pytest.xfail(result.remark)
-            if result.verdict != "pass":
-                pytest.skip(f"{result.verdict}: {result.remark}")
-
         SEARCHES[rule] = Search(shapes, search)
+        verdict = verdict_test(rule)
         verdict.__name__, verdict.__doc__ = test.__name__, test.__doc__
         return verdict
 
     return register
+
+
+def verdict_test(rule: str) -> Callable[[Report], None]:
+    def verdict(stepcheck_report: Report) -> None:
+        result = stepcheck_report.rules[rule]
+        if result.failure:
+            pytest.fail(result.failure, pytrace=False)
+        if result.verdict == "known":
+            pytest.xfail(result.remark)
+        if result.verdict != "pass":
+            pytest.skip(f"{result.verdict}: {result.remark}")
+
+    return verdict

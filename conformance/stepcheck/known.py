@@ -6,12 +6,11 @@ from pathlib import Path
 from stepcheck import scenario_file
 from stepcheck.errors import InputError
 from stepcheck.gate.baseline import Entry
-from stepcheck.naming import adapter_fault
 from stepcheck.real_model import is_mismatch
 from stepcheck.subject import Subject
 from stepcheck.tally import Cause
 from stepcheck_adapters import defects
-from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.errors import AdapterError, adapter_fault
 from stepcheck_spec.profile import Known
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario

@@ -3,18 +3,19 @@
 import importlib
 import importlib.util
 import sys
-import tomllib
-import traceback
-from functools import reduce
+from functools import cache, reduce
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard, TypeVar
 
+from stepcheck import pyproject
 from stepcheck.errors import InputError
 from stepcheck.launch import command_engine, python_engine
 from stepcheck_spec.engine import Engine
-from stepcheck_spec.errors import AdapterError, unknown
+from stepcheck_spec.errors import AdapterError, adapter_fault, unknown
+
+T = TypeVar("T")
 
 BUILT_IN = {
     "reference": "stepcheck_adapters.reference:Reference",
@@ -33,19 +34,26 @@ class Address(NamedTuple):
 
     target: str
     folder: Path
+    origin: str = ""
+    """What gave it its name."""
 
 
 def named_engines(start: Path) -> dict[str, Address]:
     """Built-in names, then entry points, then the nearest pyproject.toml. A later one wins."""
-    installed = {point.name: point.value for point in entry_points(group="stepcheck.engines")}
-    names = {name: Address(target, start) for name, target in (BUILT_IN | installed).items()}
-    return names | _project_engines(start)
+    names = {name: Address(target, start, "built in") for name, target in BUILT_IN.items()}
+    for point in entry_points(group="stepcheck.engines"):
+        origin = f"entry point of {point.dist.name}" if point.dist else "entry point"
+        names[point.name] = Address(point.value, start, origin)
+    table = pyproject.nearest(start)
+    for name, target in table.engines.items():
+        names[name] = Address(target, table.file.parent, str(table.file))
+    return names
 
 
 def find_engine(name: str, start: Path, python: str | None = None) -> type[Engine]:
     """With `python`, that interpreter looks the name up, since it has entry points of its own."""
     names = {} if ":" in name else named_engines(start)
-    target, folder = names.get(name, Address(name, start))
+    target, folder, _ = names.get(name, Address(name, start))
     if target.startswith("exec:"):
         if python:
             raise InputError(f"{target} is a command, so it cannot be given an interpreter")
@@ -55,41 +63,26 @@ def find_engine(name: str, start: Path, python: str | None = None) -> type[Engin
     if ":" not in name and name not in names:
         hint = "It can also be package.module:Class, path/to/file.py:Class or exec:COMMAND."
         raise InputError(f"{unknown('engine', name, names).rstrip('.')} ({hint})")
-    return _find_class(target, folder)
+    return find_class(target, folder, Engine)
 
 
-def _find_class(target: str, folder: Path) -> type[Engine]:
+def find_class(target: str, folder: Path, base: type[T]) -> type[T]:
     source, _, attribute = target.rpartition(":")
     if not source or not attribute:
         raise InputError(f"{target!r} is not of the form module:Class or file.py:Class")
     module = _import(source, folder)
     try:
-        engine: object = reduce(getattr, attribute.split("."), module)
+        found: object = reduce(getattr, attribute.split("."), module)
     except AttributeError as error:
-        engines = [key for key, value in vars(module).items() if _is_engine(value)]
-        raise AdapterError(f"{source}: {unknown('class', attribute, engines)}") from error
-    if not (isinstance(engine, type) and _is_engine(engine)):
-        raise AdapterError(f"{target} is not a subclass of stepcheck.Engine")
-    return engine
+        choices = [key for key, value in vars(module).items() if _extends(value, base)]
+        raise AdapterError(f"{source}: {unknown('class', attribute, choices)}") from error
+    if not _extends(found, base):
+        raise AdapterError(f"{target} is not a subclass of stepcheck.{base.__name__}")
+    return found
 
 
-def _is_engine(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Engine) and value is not Engine
-
-
-def _project_engines(start: Path) -> dict[str, Address]:
-    files = (folder / "pyproject.toml" for folder in (start, *start.parents))
-    file = next(filter(Path.is_file, files), None)
-    if file is None:
-        return {}
-    try:
-        tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool", {})
-    except ValueError as error:
-        raise InputError(f"{file}: {error}") from error
-    table = tools.get("stepcheck", {}).get("engines", {})
-    if not isinstance(table, dict) or not all(isinstance(each, str) for each in table.values()):
-        raise InputError(f'{file}: [tool.stepcheck.engines] takes lines like name = "module:Class"')
-    return {name: Address(target, file.parent) for name, target in table.items()}
+def _extends(value: object, base: type[T]) -> TypeGuard[type[T]]:
+    return isinstance(value, type) and issubclass(value, base) and value is not base
 
 
 def _import(source: str, folder: Path) -> ModuleType:
@@ -106,6 +99,7 @@ def _import(source: str, folder: Path) -> ModuleType:
         raise adapter_fault(f"loading {source}", error) from error
 
 
+@cache  # One file may hold an engine and several rules.
 def _import_file(path: Path) -> ModuleType:
     """Import it as a script would be run, with its neighbours importable, but hiding no module."""
     _search_also(path.parent)
@@ -120,10 +114,3 @@ def _import_file(path: Path) -> ModuleType:
 def _search_also(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
-
-
-def adapter_fault(doing: str, error: BaseException) -> AdapterError:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith("<")]
-    place = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
-    return AdapterError(f"{doing} raised {type(error).__name__}: {error}{place}")

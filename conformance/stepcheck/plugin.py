@@ -91,6 +91,12 @@ def pytest_load_initial_conftests(
             args[at] = args[at].replace("--engine", "--stepcheck-engine", 1)
 
 
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str) -> list[pytest.Item] | None:
+    if name == "STEPCHECK_OWN_RULES":
+        return _session(collector.config).tests_of_own_rules(collector)
+    return None
+
+
 @pytest.fixture(scope="session")
 def stepcheck_report(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory

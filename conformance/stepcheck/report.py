@@ -13,8 +13,9 @@ from stepcheck.real_model import is_mismatch
 from stepcheck.settings import Settings
 from stepcheck.tally import Finding
 from stepcheck_spec.profile import Known
-from stepcheck_spec.rules import POLICY, RULES, applicable
+from stepcheck_spec.rules import POLICY, applicable, catalogue
 from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.own import Listed
 
 DIVERGENCE = "not-deterministic.json"
 _ACCEPT = "If that is meant, run the suite again with --stepcheck-accept=REASON."
@@ -46,7 +47,7 @@ class Report:
     def __init__(self, evidence: Evidence, settings: Settings) -> None:
         self.evidence = evidence
         self.settings = settings
-        self.rules = {rule.id: self._hold_to_baseline(rule) for rule in RULES.values()}
+        self.rules = {rule.id: self._hold_to_baseline(rule) for rule in catalogue(evidence.profile)}
 
     def failures(self) -> dict[str, str]:
         """Why the run fails, under the id of a rule or under `baseline`."""
@@ -55,13 +56,20 @@ class Report:
         return {name: failure for name, failure in failures.items() if failure}
 
     def drift(self) -> str | None:
-        """What the baseline has that the profile no longer does."""
+        """What the baseline has that the profile or the project no longer does."""
         if not (baseline := self.evidence.baseline):
             return None
-        lost = sorted(baseline.features - self.evidence.profile.features)
-        lost += sorted(baseline.checked - self.rules.keys())
-        message = f"{baseline.index} has {', '.join(lost)}, which the profile has dropped."
-        return printable(f"{message} {_ACCEPT}") if lost else None
+        rules = baseline.checked | {entry.rule for entry in baseline.entries}
+        losses = {
+            "the profile has dropped": baseline.features - self.evidence.profile.features,
+            "pyproject.toml does not list among the rules": rules - self.rules.keys(),
+        }
+        messages = [
+            f"{baseline.index} has {', '.join(sorted(lost))}, which {how}."
+            for how, lost in losses.items()
+            if lost
+        ]
+        return printable(" ".join([*messages, _ACCEPT])) if messages else None
 
     def notes(self) -> list[str]:
         """What a reader must know to weigh the verdicts."""
@@ -97,7 +105,7 @@ class Report:
         )
         return [printable(note) for note in notes]
 
-    def _hold_to_baseline(self, rule: type[Rule]) -> Result:
+    def _hold_to_baseline(self, rule: type[Rule] | Listed) -> Result:
         result, baseline = self._judge(rule), self.evidence.baseline
         unchecked = Verdict.WAIVED, Verdict.NOT_EXERCISED, Verdict.NOT_APPLICABLE
         if not (baseline and rule.id in baseline.checked and result.verdict in unchecked):
@@ -105,7 +113,7 @@ class Report:
         change = f"{rule.id} is checked in {baseline.index}, and is now {result.verdict}"
         return evolve(result, failure=printable(f"{change} ({result.remark}). {_ACCEPT}"))
 
-    def _judge(self, rule: type[Rule]) -> Result:
+    def _judge(self, rule: type[Rule] | Listed) -> Result:
         profile, tally = self.evidence.profile, self.evidence.tally
         exercised = tally.exercised[rule.id]
         found = [each for cause, each in tally.findings.items() if cause.rule == rule.id]

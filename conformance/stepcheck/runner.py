@@ -215,6 +215,9 @@ class _Run(Executor):
                 for observer in self._observers:
                     observer.saw(event, self.checker)
                 self.checker.feed(event)
+            except AdapterError as fault:  # That of a project's own rule.
+                self._fault = fault
+                raise
             except Exception as error:
                 raise self._malformed(event, error) from error
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from attrs import evolve
 
 from stepcheck.errors import InputError, printable
+from stepcheck.naming import find_engine
 from stepcheck.subject import Subject
 from stepcheck_adapters.stdio.nursery import fork_on_demand
 from stepcheck_adapters.stdio.server import Server, claim_streams
@@ -17,7 +18,7 @@ from stepcheck_spec.profile import Profile
 def main(name: str, start: str, door: str | None = None) -> None:
     reader, writer = claim_streams()
     try:
-        subject = Subject.named(name, Path(start))
+        subject = Subject(name, find_engine(name, Path(start)))  # The suite has the rules.
         if door and fork_on_demand(int(door)):
             reader, writer = claim_streams()
         Server(subject.engine, _located(subject), reader, writer).run()

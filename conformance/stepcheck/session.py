@@ -14,7 +14,9 @@ from stepcheck.board import Board
 from stepcheck.campaign import run_campaign
 from stepcheck.errors import InputError, printable
 from stepcheck.evidence import Evidence
+from stepcheck.invariants import verdict_test
 from stepcheck.progress import Progress
+from stepcheck.project_rules import listed_rules
 from stepcheck.report import Report
 from stepcheck.searches import Seat
 from stepcheck.settings import Settings
@@ -45,6 +47,18 @@ class Session:
         """One per board. The workers that share a board come to the same evidence."""
         self._fault: str | None = None
         self._report: Report | None = None
+
+    def tests_of_own_rules(self, module: pytest.Collector) -> list[pytest.Item]:
+        try:
+            rules = listed_rules(self._start())
+        except (InputError, AdapterError):
+            return []  # The search meets the same fault, and reports it once.
+        return [
+            pytest.Function.from_parent(
+                module, name=f"test_{rule.id.replace('-', '_')}", callobj=verdict_test(rule.id)
+            )
+            for rule in rules
+        ]
 
     def search(self, temporary: Path) -> Report:
         """Run the campaign. A set-up fault is one error, however many tests and workers meet it."""
@@ -105,12 +119,14 @@ class Session:
             width = self._config.get_terminal_writer().fullwidth
             terminal.line(summary.render(self._report, width, terminal.hasmarkup))
 
+    def _start(self) -> Path:
+        """Where relative names start, and the search for a pyproject.toml."""
+        return Path.cwd() if self._config.option.stepcheck_engine else self._config.rootpath
+
     def _subject(self) -> Subject:
         config = self._config
-        if name := config.option.stepcheck_engine:
-            return Subject.named(name, Path.cwd(), self._settings.python)
-        if name := config.getini("stepcheck_engine"):
-            return Subject.named(name, config.rootpath, self._settings.python)
+        if name := config.option.stepcheck_engine or config.getini("stepcheck_engine"):
+            return Subject.named(name, self._start(), self._settings.python)
         raise InputError(
             "name the engine to check, with --engine=NAME or the ini setting stepcheck_engine"
         )
@@ -119,6 +135,9 @@ class Session:
         try:
             self._settings.folder.mkdir(parents=True, exist_ok=True)
             report_files.clear(self._settings)
+            ignore = self._settings.folder / ".gitignore"
+            if ignore.parent.name == ".stepcheck" and not ignore.exists():
+                ignore.write_text("*\n")
         except OSError as error:
             raise InputError(
                 f"cannot write to {self._settings.folder}: {error.strerror}"

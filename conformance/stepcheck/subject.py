@@ -1,18 +1,20 @@
 """The engine under test, and which scenarios it can take."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from attrs import asdict, evolve, frozen
 
-from stepcheck.naming import adapter_fault, find_engine
+from stepcheck.naming import find_engine
+from stepcheck.project_rules import held_to, listed_rules
 from stepcheck_spec.engine import Engine
-from stepcheck_spec.errors import AdapterError, unknown
+from stepcheck_spec.errors import AdapterError, adapter_fault, unknown
 from stepcheck_spec.profile import Feature, Profile
 from stepcheck_spec.records import Config, Scalar
 from stepcheck_spec.rules import CORE, POLICY, RULES
+from stepcheck_spec.rules.own import Listed
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 T = TypeVar("T")
@@ -48,7 +50,12 @@ class Subject:
 
     @classmethod
     def named(cls, name: str, start: Path, python: str | None = None) -> "Subject":
-        return cls(name, find_engine(name, start, python))
+        """The engine of that name, held to the rules of the project around `start` too."""
+        rules = listed_rules(start)
+        return cls(name, find_engine(name, start, python)).held_to(rules)
+
+    def held_to(self, rules: Sequence[Listed]) -> "Subject":
+        return evolve(self, engine=held_to(self.engine, rules))
 
     @property
     def profile(self) -> Profile:

@@ -204,6 +204,12 @@ def test_prefix_reuse(lab: Lab, scenario: Scenario) -> None:
     lab.assert_holds("prefix-reuse", scenario)
 
 
+# A project's own rules. Every scenario of the searches above meets them too.
+
+STEPCHECK_OWN_RULES = None
+"""In its place, the plugin collects a test for each rule that pyproject.toml lists."""
+
+
 # The baseline, for a repository that has one.
 
 

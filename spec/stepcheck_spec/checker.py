@@ -20,6 +20,7 @@ from stepcheck_spec.records import Config
 from stepcheck_spec.rules import CORE, POLICY, RULES
 from stepcheck_spec.rules.base import Broken, Rule, Violation
 from stepcheck_spec.rules.liveness import NoCrash, Progress
+from stepcheck_spec.rules.own import watchers
 from stepcheck_spec.rules.reclaim import Reclaim, unserved
 
 _FATAL = {Progress.id, Reclaim.id, NoCrash.id}
@@ -39,6 +40,7 @@ class Checker:
         self._waivers = profile.waivers
         rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
         self._rules = [rule(self.ledger) for rule in rules]
+        self._watchers = watchers(profile, config)
         self._hooks = {
             hook: [getattr(self._rules[place], hook) for place in places]
             for hook, places in _listeners(tuple(rule.id for rule in rules)).items()
@@ -47,12 +49,13 @@ class Checker:
     @property
     def exercised(self) -> frozenset[str]:
         """The rules that could have failed so far."""
-        return frozenset(rule.id for rule in self._rules if rule.exercised)
+        own = [watcher.id for watcher in self._watchers if watcher.rule.exercised]
+        return frozenset([rule.id for rule in self._rules if rule.exercised] + own)
 
     def feed(self, event: Event) -> None:
         if self.over:
             return
-        ledger = self.ledger
+        ledger, number = self.ledger, self.ledger.step
         match event:
             case Ran(batch, results):
                 ran = ledger.examine(batch)
@@ -71,6 +74,9 @@ class Checker:
                 self._judge("on_collective", event)
             case Crashed():
                 self._judge("on_crash", event)
+        for watcher in self._watchers:
+            if not self.over and (violation := watcher.hear(event, number)):
+                self._charge(violation)
 
     def _judge(self, hook: str, fact: object) -> None:
         for judge in self._hooks[hook]:

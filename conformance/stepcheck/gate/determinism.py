@@ -8,6 +8,7 @@ from pathlib import Path
 from attrs import frozen
 
 from stepcheck.errors import InputError
+from stepcheck.naming import find_engine
 from stepcheck.sandbox import Sandbox
 from stepcheck.search.dice import Dice
 from stepcheck.search.generate import generate
@@ -15,6 +16,7 @@ from stepcheck.search.shapes import Load, Shape
 from stepcheck.subject import Subject
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Event, Ran, Stepped
+from stepcheck_spec.rules.own import own_rules
 from stepcheck_spec.scenario import Scenario
 
 _SCENARIOS = 12
@@ -45,7 +47,8 @@ def find_divergence(subject: Subject, sandbox: Sandbox, twin: Subject) -> Diverg
 def in_a_new_interpreter(subject: Subject, python: str | None) -> Subject:
     """A fork hashes strings as its parent does, and so hides any reliance on the order of a set."""
     try:
-        return Subject.named(subject.name, Path.cwd(), python or sys.executable)
+        twin = find_engine(subject.name, Path.cwd(), python or sys.executable)
+        return Subject(subject.name, twin).held_to(own_rules(subject.profile))
     except (InputError, AdapterError):  # It is a command, or only this process can import it.
         return subject
 

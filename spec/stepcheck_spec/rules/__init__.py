@@ -10,6 +10,7 @@ from stepcheck_spec.rules.fairness import BoundedWait, Fcfs, PriorityOrder
 from stepcheck_spec.rules.kv import KvIntegrity
 from stepcheck_spec.rules.liveness import ContinuousAdmission, NoCrash, Progress
 from stepcheck_spec.rules.outputs import Outputs, Refusal
+from stepcheck_spec.rules.own import Listed, own_rules
 from stepcheck_spec.rules.ranks import DpLockstep, DpStepType
 from stepcheck_spec.rules.reclaim import Reclaim
 
@@ -45,7 +46,17 @@ POLICY: tuple[type[Rule], ...] = (
 RULES = {rule.id: rule for rule in (*CORE, *POLICY)}
 
 
-def applicable(profile: Profile) -> list[type[Rule]]:
+def catalogue(profile: Profile) -> list[type[Rule] | Listed]:
+    """The rules that get a verdict: the suite's, then the project's own."""
+    return [*RULES.values(), *own_rules(profile)]
+
+
+def applicable(profile: Profile) -> list[type[Rule] | Listed]:
     """The rules that an engine with this profile could break."""
-    core = [rule for rule in CORE if rule.needs is None or rule.needs in profile.features]
-    return [*core, *(rule for rule in POLICY if rule.id in profile.promises)]
+    return [rule for rule in catalogue(profile) if _applies(rule, profile)]
+
+
+def _applies(rule: type[Rule] | Listed, profile: Profile) -> bool:
+    if rule in POLICY:
+        return rule.id in profile.promises
+    return rule.needs is None or rule.needs in profile.features
