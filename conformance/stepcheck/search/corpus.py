@@ -1,7 +1,8 @@
 """Scenarios played before any search: built-in ones, the user's, and those that runs kept."""
 
+from bisect import bisect
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 
 from attrs import Factory, frozen
@@ -61,9 +62,9 @@ def kept(subject: Subject, path: Path) -> Iterator[Scenario]:
 
 def keep(path: Path, scenarios: Iterable[Scenario]) -> None:
     """As many as fit a file that can be read again."""
-    room = json_file.MAX_BYTES // _MOST_KEPT
-    small = (each for each in scenarios if len(scenario_file.dumps(each)) < room)
-    scenario_file.save_lines(path, islice(small, _MOST_KEPT))
+    first = list(islice(scenarios, _MOST_KEPT))
+    ends = accumulate(len(scenario_file.dumps(each)) for each in first)
+    scenario_file.save_lines(path, first[: bisect(list(ends), json_file.MAX_BYTES)])
 
 
 def adapted(subject: Subject, scenarios: Iterable[Scenario]) -> Iterator[Scenario]:

@@ -1,7 +1,7 @@
 """Reduces a failing scenario to what a person would have written."""
 
 from collections.abc import Callable, Iterator
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 from attrs import evolve
@@ -15,6 +15,7 @@ from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _LIMITS = ("num_blocks", "max_model_len", "max_batch_tokens", "max_batch_requests", "block_size")
 _JUMPS_EACH = 60
+_FEW = 6
 
 Pass = Callable[[Scenario], Iterator[Scenario]]
 
@@ -123,6 +124,22 @@ def _fewer_requests(scenario: Scenario) -> Iterator[Scenario]:
             yield evolve(scenario, requests=requests[: max(0, end - span)] + requests[end:])
 
 
+def _merged_requests(scenario: Scenario) -> Iterator[Scenario]:
+    """One request takes over the work of another, which may only be there to pass the time."""
+    config, requests = scenario.config, scenario.requests
+    if len(requests) > _FEW:
+        return
+    for (at, heir), (gone, other) in permutations(enumerate(requests), 2):
+        more = len(other.prompt) + other.max_tokens
+        merged = _edited(scenario, at, max_tokens=heir.max_tokens + more)
+        yield _configured(
+            evolve(merged, requests=merged.requests[:gone] + merged.requests[gone + 1 :]),
+            max_model_len=config.max_model_len + more,
+            num_blocks=config.num_blocks - (-more // config.block_size),
+            max_batch_tokens=config.max_batch_tokens + (0 if config.chunked_prefill else more),
+        )
+
+
 def _fewer_features(scenario: Scenario) -> Iterator[Scenario]:
     config, resets = scenario.config, scenario.cache_resets
     for name, off in REQUEST_SWITCHES.values():
@@ -211,7 +228,7 @@ def _plainer(request: ScriptedRequest) -> Iterator[dict[str, Any]]:
 
 def _two_at_once(scenario: Scenario) -> Iterator[Scenario]:
     """Two changes that only work together, such as a shorter prompt and a smaller pool."""
-    if len(scenario.requests) > 6:
+    if len(scenario.requests) > _FEW:
         return
     for one, other in combinations(_nudges(scenario), 2):
         yield other(one(scenario))
@@ -236,6 +253,20 @@ def _nudges(scenario: Scenario) -> list[Callable[[Scenario], Scenario]]:
         if request.arrives:
             nudges.append(edit(index, arrives=request.arrives - 1))
     return nudges
+
+
+def adjacent(scenario: Scenario) -> Iterator[Scenario]:
+    """The scenarios with one limit, length or time a little larger."""
+    for more in {1, scenario.config.block_size}:
+        for name in _LIMITS:
+            yield _configured(scenario, **{name: getattr(scenario.config, name) + more})
+        for index, request in enumerate(scenario.requests[:_FEW]):
+            yield _edited(scenario, index, max_tokens=request.max_tokens + more)
+            yield _edited(scenario, index, prompt=request.prompt + request.prompt[-1:] * more)
+            if request.aborts is None:
+                yield _edited(scenario, index, arrives=request.arrives + more)
+            else:
+                yield _edited(scenario, index, aborts=request.aborts + more)
 
 
 def _in_order_of_arrival(scenario: Scenario) -> Iterator[Scenario]:
@@ -270,4 +301,5 @@ _PASSES: tuple[Pass, ...] = (
     _shorter_waits,
     _plainer_requests,
     _lower_limits,
+    _merged_requests,
 )
