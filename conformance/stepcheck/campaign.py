@@ -14,6 +14,7 @@ from stepcheck.gate import baseline as baselines
 from stepcheck.gate.accept import accept
 from stepcheck.gate.baseline import Baseline, Entry
 from stepcheck.gate.determinism import find_divergence, in_a_new_interpreter
+from stepcheck.gate.survey import survey
 from stepcheck.known import has_symptom, is_built_in, scenario_of
 from stepcheck.lab import Lab, Listener
 from stepcheck.real_model import is_mismatch
@@ -70,6 +71,9 @@ def run_campaign(
         for part in board.share(dict(Searches(lab, settings, started, seat, stored).jobs())):
             tally.add(part)
         _shrink_all(lab, tally, board)
+        if lab.accepting:
+            kept = [each for entry, each in known if each and isinstance(entry, Entry)]
+            tally = board.once("surroundings", partial(survey, lab, tally, kept))
     if settings.model and not (tally.compared or tally.findings):
         raise InputError(
             "the real model could compare no row: each came after a waived or known failure"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from pathlib import Path
+from zlib import crc32
 
 from attrs import evolve
 
@@ -16,6 +17,7 @@ from stepcheck_spec.rules import applicable
 from stepcheck_spec.scenario import Scenario
 
 _NEAR_MISSES_PER_TRAIT = 5
+_FEW = 4
 
 
 def accept(
@@ -31,11 +33,18 @@ def accept(
     exercised = {rule for each in tally.samples for rule in each.exercised}
     exercised |= {entry.rule for entry in entries}
     checked = frozenset(rule.id for rule in applicable(profile)) & exercised - {*profile.waivers}
-    passing = [*_exercisers(checked, tally.samples)]
-    passing += [each for entry in entries for each in _near_misses(entry, tally.samples)]
+    samples = sorted(tally.samples, key=_shuffled)
+    passing = [*_exercisers(checked, samples)]
+    passing += [each for entry in entries for each in _near_misses(entry, samples)]
     baseline = Baseline(folder, profile.features, checked, entries, (*dict.fromkeys(passing),))
     save(baseline)
     return baseline, added
+
+
+def _shuffled(sample: Sample) -> tuple[bool, int]:
+    """A varied order, small ones first, that is the same in whatever order they were played."""
+    text = scenario_file.dumps(evolve(sample.scenario, note=""))
+    return len(sample.scenario.requests) > _FEW, crc32(text.encode())
 
 
 def _entry(folder: Path, reason: str, finding: Finding, needs: frozenset[str]) -> Entry:

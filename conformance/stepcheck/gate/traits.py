@@ -14,7 +14,7 @@ _LATER_HITS = {Twist.RESUMED_ON_A_HIT, Twist.RESUMED_FURTHER_ON}
 _DROPS = {Twist.DROPPED_MID_PREFILL, Twist.DROPPED_DECODING, Twist.DROPPED_IN_FLIGHT}
 
 _HAPPENINGS = {
-    "waited": {Twist.WAITED},
+    "waited": {Twist.WAITED, Twist.CROWDED_OUT, *_DROPS},
     "started": {Twist.STARTED, *_HITS},
     "prefix-hit": _HITS | _LATER_HITS,
     "partial-chunk": {Twist.PARTIAL_CHUNK, Twist.PARTIAL_CHUNK_AHEAD_OF_OTHERS},
