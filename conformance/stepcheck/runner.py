@@ -215,9 +215,8 @@ class _Run(Executor):
                 for observer in self._observers:
                     observer.saw(event, self.checker)
                 self.checker.feed(event)
-            except AdapterError as fault:  # That of a project's own rule.
-                self._fault = fault
-                raise
+            except AdapterError as fault:  # A project's own rule's: keep it from the engine.
+                self._fault, self.checker.over = fault, True
             except Exception as error:
                 raise self._malformed(event, error) from error
 
