@@ -1,5 +1,6 @@
 """The table `[tool.stepcheck]` of a user's pyproject.toml."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepcheck.errors import InputError
+from stepcheck.files import write_atomically
 from stepcheck_spec.errors import unknown
 
 NAME = "pyproject.toml"
@@ -19,9 +21,13 @@ class Table(NamedTuple):
     rules: Sequence[str]
 
 
-def nearest(start: Path) -> Table:
+def find(start: Path) -> Path | None:
     files = (folder / NAME for folder in (start, *start.parents))
-    file = next(filter(Path.is_file, files), None)
+    return next(filter(Path.is_file, files), None)
+
+
+def nearest(start: Path) -> Table:
+    file = find(start)
     return _table(file, _parse(file, _read(file))) if file else Table(start / NAME, {}, ())
 
 
@@ -42,6 +48,17 @@ def with_engine(file: Path, name: str, target: str) -> bytes:
         f"{file}: cannot add an engine without rewriting an inline table or a dotted key; "
         f"put the engines under a header {_HEADER}"
     )
+
+
+def replace(file: Path, content: bytes) -> None:
+    """A link stays a link, and the file keeps its permissions."""
+    real = Path(os.path.realpath(file))
+    mode = real.stat().st_mode if real.exists() else None
+    if mode is not None and not os.access(real, os.W_OK):
+        raise InputError(f"{file} is read-only")
+    write_atomically(real, content)
+    if mode is not None:
+        real.chmod(mode)
 
 
 def _insertions(content: bytes, entry: str) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from stepcheck import report_files, summary
+from stepcheck import pyproject, report_files, summary
 from stepcheck.board import Board
 from stepcheck.campaign import run_campaign
 from stepcheck.errors import InputError, printable
@@ -39,7 +39,7 @@ class Session:
             model=config.option.stepcheck_model,
             python=config.option.stepcheck_python,
             folder=Path(config.option.stepcheck_report),
-            home=Path(os.path.relpath(config.rootpath / "conformance")),
+            home=Path(os.path.relpath(self._home())),
             baseline=Path(folder) if (folder := config.option.stepcheck_baseline) else None,
             accept=config.option.stepcheck_accept,
         )
@@ -122,6 +122,13 @@ class Session:
     def _start(self) -> Path:
         """Where relative names start, and the search for a pyproject.toml."""
         return Path.cwd() if self._config.option.stepcheck_engine else self._config.rootpath
+
+    def _home(self) -> Path:
+        """A package within a larger repository has its own, though pytest's root is above it."""
+        root, file = self._config.rootpath, pyproject.find(self._start())
+        if file and file.is_relative_to(root) and file.with_name("conformance").is_dir():
+            root = file.parent
+        return root / "conformance"
 
     def _subject(self) -> Subject:
         config = self._config

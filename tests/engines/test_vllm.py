@@ -18,7 +18,9 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 
 from stepcheck import AdapterError, Config, Executor, Scenario, scenario_file
+from stepcheck.naming import find_engine
 from stepcheck.runner import play
+from stepcheck.start.scaffold import scaffold
 from stepcheck_adapters import defects
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_spec.events import CacheReset, Entered, Ran, Stepped
@@ -184,13 +186,21 @@ def test_api_drift_is_no_verdict(monkeypatch, owner, name):
         play(VLLM, crowd())
 
 
+def test_the_template_s_scheduler_runs_with_and_without_overlap(tmp_path):
+    adapter, *_ = scaffold(tmp_path, "mine", "vllm", None)
+    engine = find_engine("mine", tmp_path)
+    scenarios = [crowd(), crowd(overlap=1)]
+    assert [play(engine, each).violation for each in scenarios] == [None, None]
+
+    edited = (tmp_path / adapter).read_text().replace("return super().schedule", "1 / 0  # ")
+    (tmp_path / "edited.py").write_text(edited)
+    engine = find_engine("edited.py:MyEngine", tmp_path)
+    assert all("ZeroDivisionError" in play(engine, each).violation.message for each in scenarios)
+
+
 SUBCLASS = """
 from stepcheck_adapters.vllm import VLLM
 from vllm.v1.core.sched.scheduler import Scheduler
-
-
-class Plain(VLLM):
-    pass
 
 
 class ForgetsTheSalt(Scheduler):
@@ -209,7 +219,8 @@ class Leaky(VLLM):
 def test_a_subclass_starts_from_a_passing_run_and_a_new_bug_still_fails(tmp_path):
     project = Project(tmp_path)
     project.write("mine.py", SUBCLASS)
-    status, output = project.suite("--stepcheck-scenarios=1000", engine="mine.py:Plain")
+    assert project.run("stepcheck", "init", "plain", "--template=vllm")[0] == 0
+    status, output = project.suite("--stepcheck-scenarios=1000", engine="plain")
     assert status == 0, output
     assert project.with_verdict("known") == {"kv-integrity", "no-crash", "progress"}
     assert project.suite("--stepcheck-scenarios=100", engine="mine.py:Leaky")[0] == 1

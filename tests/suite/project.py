@@ -18,9 +18,12 @@ from minimal_engine import MinimalEngine
 
 
 class Project:
-    def __init__(self, root, python=sys.executable):
+    def __init__(self, root, python=sys.executable, empty=False):
         self.root = root
         self.python = python
+        root.mkdir(parents=True, exist_ok=True)
+        if empty:
+            return
         self.write("conformance/test_engine.py", "from stepcheck.suite import *")
         self.write("minimal_engine.py", (CHECKOUT / "examples/minimal_engine.py").read_text())
 

@@ -1,0 +1,1 @@
+"""What `stepcheck init` writes into a repository."""
