@@ -1,12 +1,15 @@
 """The reference scheduler under each of its policies. Nothing is replaced but the network."""
 
-from attrs import evolve
+from collections.abc import Sequence
 
-from stepcheck_reference import Mixed, Phased, Policy, Scheduler, Static
+from attrs import define, evolve, field
+
+from stepcheck_reference import Collective, Mixed, Phased, Policy, Scheduler, Static
 from stepcheck_reference.lockstep import Lockstep
+from stepcheck_reference.votes import Quorum
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Config, Request, Step
+from stepcheck_spec.records import Config, Request, Step, Vote
 
 _UNDER_EVERY_POLICY = frozenset({"fcfs", "priority-order", "prefix-reuse"})
 
@@ -68,8 +71,19 @@ class PhasedReference(Reference):
         patience=Phased().any_interval + 8,
     )
 
+    def __init__(self, config: Config, executor: Executor) -> None:
+        super().__init__(config, executor)
+        self._clerk = self.schedulers[0].group = _Clerk(self.schedulers[0].group)
+
     def policy(self) -> Policy:
         return Phased(**self.config.options)
+
+    def step(self) -> Step:
+        policy = self.schedulers[0].policy
+        point = policy.attempt_point(policy.decode_steps) if isinstance(policy, Phased) else None
+        step = super().step()
+        votes = self._clerk.minutes({"wants-prefill": point, "has-prefill": Quorum.ANY})
+        return evolve(step, votes=votes) if votes else step
 
 
 class StaticReference(Reference):
@@ -83,6 +97,28 @@ class StaticReference(Reference):
 
     def policy(self) -> Policy:
         return Static()
+
+
+@define
+class _Clerk:
+    """One rank's link to its group, which notes the ballots that pass through it."""
+
+    group: Collective
+    _heard: list[tuple[str, Sequence[int]]] = field(factory=list)
+
+    def all_gather(self, name: str, value: int) -> Sequence[int]:
+        ballots = self.group.all_gather(name, value)
+        self._heard.append((name, ballots))
+        return ballots
+
+    def minutes(self, quorums: dict[str, Quorum | None]) -> list[Vote]:
+        """The votes since the last call, among those whose quorum is known."""
+        heard, self._heard = self._heard, []
+        return [
+            Vote(name, quorum.value, ballots)
+            for name, ballots in heard
+            if (quorum := quorums.get(name))
+        ]
 
 
 def _merge(steps: list[Step]) -> Step:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from stepcheck_spec.records import Row as Row
     from stepcheck_spec.records import Sampled as Sampled
     from stepcheck_spec.records import Step as Step
+    from stepcheck_spec.records import Vote as Vote
     from stepcheck_spec.rules.own import Rule as Rule
     from stepcheck_spec.scenario import Scenario as Scenario
 else:
@@ -34,7 +35,7 @@ else:
         "stepcheck_spec.rules.own": "Rule",
         "stepcheck_spec.profile": "Feature Known Profile",
         "stepcheck_spec.records": (
-            "Batch Config Exclusion Finish Kind Output Request Row Sampled Step"
+            "Batch Config Exclusion Finish Kind Output Request Row Sampled Step Vote"
         ),
         "stepcheck_spec.scenario": "Scenario",
     }

@@ -5,7 +5,10 @@ from typing import Any
 
 import click
 
+from stepcheck.commands.explain import explain
 from stepcheck.commands.generate import generate
+from stepcheck.commands.init import init
+from stepcheck.commands.listings import engines, rules
 from stepcheck.commands.replay import replay
 from stepcheck.commands.serve import serve
 from stepcheck.errors import InputError, printable
@@ -30,6 +33,10 @@ def main() -> None:
     """Check a continuous-batching scheduler. To search for failures, run the suite with pytest."""
 
 
+main.add_command(engines)
+main.add_command(explain)
 main.add_command(generate)
+main.add_command(init)
 main.add_command(replay)
+main.add_command(rules)
 main.add_command(serve)

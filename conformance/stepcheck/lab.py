@@ -14,6 +14,7 @@ from stepcheck.sandbox import Sandbox
 from stepcheck.search.shrink import Shrinker
 from stepcheck.subject import Subject
 from stepcheck.tally import Cause, Finding, Sample, Tally
+from stepcheck.view.failure import draw
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Known
 from stepcheck_spec.records import Config
@@ -127,7 +128,7 @@ class Lab:
             smallest = shrinker.best
         for scenario in dict.fromkeys((smallest, finding.scenario)):
             if (told := self.explain(scenario)) and Cause.of(told.violation) == cause:
-                return told
+                return self._without_bystanders(told)
         caveat = (
             "It did not happen again in a new process: the engine is not deterministic, "
             "or keeps state from one instance to the next."
@@ -135,6 +136,23 @@ class Lab:
         return evolve(
             finding, story=f"{story.tell(finding.violation, finding.scenario.config, ())}\n{caveat}"
         )
+
+    def _without_bystanders(self, finding: Finding) -> Finding:
+        """If it is the last request that fails, the scenario's own may have no part in that."""
+        violation, own = finding.violation, {each.id for each in finding.scenario.requests}
+        if not violation.requests or own.intersection(violation.requests):
+            return finding
+        alone = self._last_requests_alone(finding.scenario)
+        if len(alone.requests) > len(own) or violation.clause == "hangs":
+            return finding
+        if self._charge(alone, self._sandbox.play(alone, hasty=True)) != Cause.of(violation):
+            return finding
+        return self.explain(alone) or finding
+
+    def _last_requests_alone(self, scenario: Scenario) -> Scenario:
+        last = last_requests(scenario, self.subject.largest_request(scenario.config))
+        requests = [ScriptedRequest(each.id, each.prompt, 1, rank=each.rank) for each in last]
+        return Scenario(scenario.config, requests)
 
     def explain(self, scenario: Scenario) -> Finding | None:
         """Play a scenario as `stepcheck replay` would: in a new process, with the full timeout."""
@@ -144,7 +162,8 @@ class Lab:
             return None
         traits = traits_of(self.subject, scenario, outcome)
         told = story.tell(outcome.violation, scenario.config, events)
-        return Finding(scenario, outcome.violation, traits, told)
+        timeline = draw(scenario, self.subject.profile, events, outcome.violation)
+        return Finding(scenario, outcome.violation, traits, told, timeline)
 
     def _run(self, scenario: Scenario) -> Outcome:
         """Wait out only the first hang of each cause. Otherwise one bug would cost hours."""
@@ -170,11 +189,7 @@ class Lab:
         """
         if not outcome.violation or outcome.violation.clause != "last-request":
             return outcome
-        config = scenario.config
-        last = last_requests(scenario, self.subject.largest_request(config))
-        alone = Scenario(
-            config, [ScriptedRequest(each.id, each.prompt, 1, rank=each.rank) for each in last]
-        )
+        alone = self._last_requests_alone(scenario)
         fresh = self._run(alone)
         if not fresh.violation or fresh.violation.rule == outcome.violation.rule:
             return outcome

@@ -10,6 +10,7 @@ from stepcheck.evidence import scenario_name
 from stepcheck.files import write_atomically
 from stepcheck.report import DIVERGENCE, Report
 from stepcheck.settings import Settings
+from stepcheck.view import report_page
 from stepcheck_spec import SPEC_VERSION
 
 FORMAT = 1
@@ -26,12 +27,13 @@ def write(report: Report) -> None:
     if divergence := report.evidence.divergence:
         scenario_file.save(folder / DIVERGENCE, divergence.scenario)
     write_atomically(folder / "summary.md", markdown.render(report))
+    write_atomically(folder / "report.html", report_page.render(report))
     write_atomically(folder / "report.json", json.dumps(to_json(report), indent=2) + "\n")
 
 
 def clear(settings: Settings) -> None:
     """Remove an earlier run's report, which would otherwise speak for this one if this one dies."""
-    for name in ("report.json", "summary.md"):
+    for name in ("report.json", "report.html", "summary.md"):
         (settings.folder / name).unlink(missing_ok=True)
 
 

@@ -39,6 +39,26 @@ def describe_config(config: Config) -> str:
     return ", ".join(name if value is True else f"{name}={value}" for name, value in pairs)
 
 
+def describe_request(request: Request, config: Config) -> str:
+    parts = [f"a prompt of {len(request.prompt)}", f"max_tokens {request.max_tokens}"]
+    parts += [f"stop token {request.stop_token}"] if request.stop_token is not None else []
+    parts += [f"priority {request.priority}"] if config.priority else []
+    parts += [f"namespace {request.namespace}"] if request.namespace is not None else []
+    parts += [f"on rank {request.rank}"] if config.ranks > 1 else []
+    return ", ".join(parts)
+
+
+def describe_positions(start: int, end: int) -> str:
+    if end <= start:
+        return f"nothing, at position {start}"
+    return f"position {start}" if end == start + 1 else f"positions {start}..{end - 1}"
+
+
+def describe_addresses(row: Row) -> list[str]:
+    named = (("blocks", row.blocks), ("slots", row.slots), ("write slots", row.write_slots))
+    return [f"{name} {_brief(table)}" for name, table in named if table is not None]
+
+
 def describe_exclusion(why: Exclusion) -> str:
     numbers = [f"needs {why.needed}"] if why.needed is not None else []
     numbers += [f"{why.available} left"] if why.available is not None else []
@@ -84,7 +104,8 @@ class _Story:
         match event:
             case Submitted(request) if request.id in self._cast:
                 self._open.append(request.id)
-                self._say(request.id, f"{request.id} arrived: {self._describe(request)}")
+                what = describe_request(request, self._config)
+                self._say(request.id, f"{request.id} arrived: {what}")
             case Aborted(name) if name in self._cast:
                 self._open.remove(name)
                 self._say(name, f"{name} was aborted")
@@ -116,9 +137,9 @@ class _Story:
         single = len(row.tokens) == 1 and least <= row.start <= most and not self._where(row)
         if single and latest and latest.position is not None and latest.last == self._step - 1:
             latest.last = self._step
-            latest.text = f"{name} computed {_positions(latest.position, end)}, one a step"
+            latest.text = f"{name} computed {describe_positions(latest.position, end)}, one a step"
             return
-        did = f"computed {_positions(row.start, end)}"
+        did = f"computed {describe_positions(row.start, end)}"
         did += f" ({count(row.num_drafts, 'draft')})" if row.num_drafts else ""
         if row.start > most:
             verb = "resumed" if known else "started"
@@ -131,10 +152,7 @@ class _Story:
     def _where(self, row: Row) -> str:
         if self._rule not in ("kv-integrity", "cache-capacity"):
             return ""
-        named = (("blocks", row.blocks), ("slots", row.slots), ("write slots", row.write_slots))
-        return "".join(
-            f", with {name} {_brief(table)}" for name, table in named if table is not None
-        )
+        return "".join(f", with {table}" for table in describe_addresses(row))
 
     def _hear_step(self, step: Step) -> None:
         for name in self._open:
@@ -155,14 +173,6 @@ class _Story:
         self._ran.clear()
         self._step += 1
 
-    def _describe(self, request: Request) -> str:
-        parts = [f"a prompt of {len(request.prompt)}", f"max_tokens {request.max_tokens}"]
-        parts += [f"stop token {request.stop_token}"] if request.stop_token is not None else []
-        parts += [f"priority {request.priority}"] if self._config.priority else []
-        parts += [f"namespace {request.namespace}"] if request.namespace is not None else []
-        parts += [f"on rank {request.rank}"] if self._config.ranks > 1 else []
-        return ", ".join(parts)
-
     def _say(self, topic: str, text: str, merge: bool = False) -> None:
         latest = self._latest.get(topic)
         if merge and latest and latest.text == text:
@@ -170,12 +180,6 @@ class _Story:
             return
         self._latest[topic] = _Line(self._step, self._step, text)
         self._lines.append(self._latest[topic])
-
-
-def _positions(start: int, end: int) -> str:
-    if end <= start:
-        return f"nothing, at position {start}"
-    return f"position {start}" if end == start + 1 else f"positions {start}..{end - 1}"
 
 
 def _brief(values: tuple[int, ...]) -> str:

@@ -7,6 +7,7 @@ from attrs import define, field, fields, frozen
 
 from stepcheck.runner import Outcome
 from stepcheck.search.shrink import size
+from stepcheck.view.timeline import Timeline
 from stepcheck_spec.records import Config
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
@@ -46,6 +47,8 @@ class Finding:
     """What it uses, and what happened in its run."""
     story: str = ""
     """The explanation, once the scenario has been shrunk."""
+    timeline: Timeline | str = field(default="no second run recorded it", eq=False, repr=False)
+    """Its picture for report.html, or why there is none."""
 
     @property
     def size(self) -> tuple[int, ...]:

@@ -48,5 +48,9 @@ def pairs(values: Iterable[Iterable[int]]) -> tuple[Any, ...]:
     return tuple(map(sequence, sequence(values)))
 
 
+def truths(values: Iterable[object]) -> tuple[bool, ...]:
+    return tuple(map(bool, sequence(values)))
+
+
 def names(values: Iterable[str]) -> frozenset[str]:
     return frozenset([values] if isinstance(values, str) else values)

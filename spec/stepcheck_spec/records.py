@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 from attrs import field, frozen
 from attrs.validators import ge, min_len
 
-from stepcheck_spec.frozen import FrozenDict, mapping, optional_sequence, pairs, sequence
+from stepcheck_spec.frozen import FrozenDict, mapping, optional_sequence, pairs, sequence, truths
 
 Scalar: TypeAlias = bool | int | float | str | None
 
@@ -163,6 +163,17 @@ def _exclusions(excluded: Mapping[str, Exclusion | str]) -> FrozenDict[str, Excl
 
 
 @frozen
+class Vote:
+    """A yes-or-no question that the ranks put to each other. It is shown, and never checked."""
+
+    name: str
+    quorum: str
+    """`all` or `any`: who must be in favour."""
+    ballots: tuple[bool, ...] = field(converter=truths)
+    """One per rank."""
+
+
+@frozen
 class Step:
     """What one turn of the engine's loop gave, over all ranks."""
 
@@ -170,3 +181,4 @@ class Step:
     free_blocks: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
     """One count per rank: free plus evictable."""
     excluded: Mapping[str, Exclusion] = field(default=FrozenDict(), converter=_exclusions)
+    votes: tuple[Vote, ...] = field(default=(), converter=sequence, kw_only=True)

@@ -7,6 +7,8 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+_PYTHON = click.option("--python", metavar="PATH", help="Run the adapter in this interpreter.")
+
 
 def engine_options(command: Command) -> Command:
     """Adds the parameters `engine` and `python`, which `Subject.named` takes."""
@@ -16,5 +18,22 @@ def engine_options(command: Command) -> Command:
         required=True,
         help="A name, module:Class, file.py:Class or exec:COMMAND.",
     )
-    python = click.option("--python", metavar="PATH", help="Run the adapter in this interpreter.")
-    return engine(python(command))
+    return engine(_PYTHON(command))
+
+
+def variant_options(command: Command) -> Command:
+    """Adds `engines` and `python`, which `Variant.named` takes, and `fit`, which may be None."""
+    engines = click.option(
+        "--engine",
+        "engines",
+        metavar="NAME[@KEY=VALUE,...]",
+        required=True,
+        multiple=True,
+        help="An engine, with config fields or options of its own. Repeat it to compare.",
+    )
+    fit = click.option(
+        "--fit/--no-fit",
+        default=None,
+        help="Give each engine the nearest input that it can take. On if there are several.",
+    )
+    return engines(_PYTHON(fit(command)))

@@ -1,0 +1,54 @@
+"""One variant's run of a scenario, with what a reader must know to weigh it."""
+
+from collections.abc import Iterator
+
+from attrs import frozen
+
+from stepcheck.errors import InputError, printable
+from stepcheck.sandbox import Sandbox
+from stepcheck.story import describe_config
+from stepcheck.variant import Variant
+from stepcheck.view.model import Run
+from stepcheck.view.reading import read_run
+from stepcheck_spec.scenario import Scenario
+
+_MOST_CHANGES = 12
+
+
+@frozen
+class Explanation:
+    label: str
+    run: Run
+    changes: list[str]
+    """How the scenario was changed so that the engine could take it."""
+    waived: frozenset[str]
+
+    def preface(self) -> Iterator[str]:
+        yield _line(f"{self.label}: {describe_config(self.run.config)}")
+        if self.changes:
+            more = len(self.changes) - _MOST_CHANGES
+            shown = self.changes[:_MOST_CHANGES] + [f"and {more} more"] * (more > 0)
+            yield _line(f"Changed to fit {self.label}: {'; '.join(shown)}.")
+
+    @property
+    def verdict(self) -> str:
+        if broken := self.run.violation:
+            where = f"{self.label} breaks {broken.rule} at step {broken.step}"
+            return _line(f"{where}: {broken.message}")
+        fitted = ", on the changed scenario" if self.changes else ""
+        waived = f" Broken but waived: {', '.join(sorted(self.waived))}." if self.waived else ""
+        return _line(f"{self.label} conforms{fitted}.{waived}")
+
+
+def explain_on(variant: Variant, scenario: Scenario, changes: list[str]) -> Explanation:
+    with Sandbox(variant.subject.engine, show_output=True) as sandbox:
+        outcome, events = sandbox.trace(scenario)
+    broken = outcome.violation
+    if broken and variant.untried and broken.message.startswith("__init__() raised"):
+        raise InputError(f"{variant.label} refuses its settings: {broken.message}")
+    run = read_run(scenario.config, variant.subject.profile, events, broken)
+    return Explanation(variant.label, run, changes, outcome.waived)
+
+
+def _line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

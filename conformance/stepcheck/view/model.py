@@ -1,0 +1,154 @@
+"""What happened in each round of a run. Every renderer reads these records, and no events."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from attrs import define, evolve, field, frozen
+
+from stepcheck_spec.records import Config, Exclusion, Request, Row, Vote
+from stepcheck_spec.rules.base import Violation
+
+
+class State(StrEnum):
+    """What a request did in a round."""
+
+    PREFILL = "prefill"
+    DECODE = "decode"
+    WAITING = "waiting"
+    PREEMPTED = "preempted"
+    IN_FLIGHT = "in flight"
+    ENDED = "ended"
+    """It was aborted before the round, or refused in it."""
+
+
+@frozen
+class Span:
+    """A row, read against the earlier rows of its request."""
+
+    row: Row
+    phase: State
+    prompt: int | None
+    """The length of the prompt, or None if nobody submitted the request."""
+    skipped: int = 0
+    """The positions before it that the request's earlier rows did not leave computed."""
+    again: bool = False
+    """It starts at a position that the request has computed before."""
+
+
+@define
+class Part:
+    """One request in one round."""
+
+    request_id: str
+    state: State
+    spans: list[Span] = field(factory=list)
+    stated: Exclusion | None = None
+    """The engine's own reason for giving it no row."""
+    proven: tuple[Exclusion, ...] = ()
+    """The limits that would have kept it out of the batch that ran, whatever the engine thought."""
+    loss: str = ""
+    """How the events show that it has lost its KV."""
+    previous: Row | None = None
+    """For a request that has started and has no row now, its latest one."""
+    emitted: int = 0
+    """The tokens that its client received."""
+    finish: str | None = None
+
+
+@frozen
+class Pass:
+    """One batch."""
+
+    kind: str | None
+    """As the engine states it, or else as its rows suggest. None for a bare placeholder."""
+    stated: bool
+    tokens: int
+    rows: int
+    slots: int
+    """What its rows take of the pool, if they share nothing."""
+
+
+@define
+class Lane:
+    """One rank in one round."""
+
+    rank: int
+    passes: list[Pass] = field(factory=list)
+    parts: dict[str, Part] = field(factory=dict)
+    calls: list[str | None] = field(factory=list)
+    """The collectives that it entered, in order, with None for each forward pass."""
+    copies: list[tuple[int, int]] = field(factory=list)
+    blocks: int | None = None
+    """In use after the round."""
+    counted: bool = False
+    """`blocks` is the engine's count. Otherwise it is what the rows name, so a lower bound."""
+
+    @property
+    def paused(self) -> int:
+        """The requests that have started, and have no row, but may well hold a seat."""
+        holding = State.WAITING, State.IN_FLIGHT
+        return sum(bool(part.previous) and part.state in holding for part in self.parts.values())
+
+
+@define
+class Round:
+    """One step, with what came just before it; or a stretch of steps in which nothing changed."""
+
+    first: int = field(eq=False)
+    last: int = field(eq=False)
+    lanes: dict[int, Lane]
+    arrivals: list[Request] = field(factory=list)
+    reset: bool | None = None
+    """Whether the engine agreed to a cache reset, if it was asked for one."""
+    votes: tuple[Vote, ...] = ()
+    complete: bool = False
+    """The engine returned from the step, within the part of the run that was recorded."""
+    broken: bool = False
+    """The run's violation happened here."""
+
+    @property
+    def idle(self) -> bool:
+        busy = any(lane.parts or lane.copies for lane in self.lanes.values())
+        return not (busy or self.broken or self.reset is not None)
+
+
+@frozen
+class Run:
+    """One scenario on one engine."""
+
+    config: Config
+    rounds: list[Round]
+    probes: frozenset[str]
+    """The ids of the suite's last requests, which no scenario lists."""
+    violation: Violation | None
+
+    def between(self, first: int, last: int | None) -> "Run":
+        end = last if last is not None else max((each.last for each in self.rounds), default=0)
+        rounds = [
+            evolve(each, first=max(each.first, first), last=min(each.last, end))
+            for each in self.rounds
+            if each.last >= first and each.first <= end
+        ]
+        return evolve(self, rounds=rounds)
+
+    def milestones(self) -> Mapping[str, "Milestones"]:
+        found: dict[str, Milestones] = {}
+        for each in self.rounds:
+            found |= {request.id: Milestones(each.first) for request in each.arrivals}
+            for part in (part for lane in each.lanes.values() for part in lane.parts.values()):
+                marks = found.get(part.request_id)
+                if marks and part.emitted and marks.first_token is None:
+                    marks.first_token = each.first
+                if marks and part.finish and marks.finish is None:
+                    marks.end, marks.finish = each.first, part.finish
+        return found
+
+
+@define
+class Milestones:
+    """The steps that a request's client cares about."""
+
+    arrival: int
+    first_token: int | None = None
+    end: int | None = None
+    finish: str | None = None

@@ -1,0 +1,53 @@
+"""report.html: the verdicts, and each failure as a timeline."""
+
+import shlex
+from functools import partial
+
+from markupsafe import Markup, escape
+
+from stepcheck.evidence import scenario_name
+from stepcheck.real_model import is_mismatch
+from stepcheck.report import Report
+from stepcheck.tally import Finding
+from stepcheck.view import html
+
+_MOST_CHARACTERS = 3_000_000
+"""Once the timelines have this many, no more are drawn."""
+
+
+def render(report: Report) -> str:
+    """The page is a convenience, so a fault in drawing it is told on the page, and fails no run."""
+    try:
+        return html.page(
+            "report.html",
+            report=report,
+            failures=report.failures(),
+            drawings=_drawings(report),
+            command=partial(_command, report),
+        )
+    except Exception as error:
+        why = escape(f"{error!a:.300}")
+        return f"<!doctype html><p>This page could not be drawn ({why}). See report.json."
+
+
+def _drawings(report: Report) -> dict[tuple[str, int], Markup]:
+    """New failures come first, and every rule's first cause before any rule's second."""
+    places = sorted(
+        (not result.failure, index, rule)
+        for rule, result in report.rules.items()
+        for index in range(len(result.findings))
+    )
+    drawings, room = {}, _MOST_CHARACTERS
+    for _, index, rule in places:
+        timeline = report.rules[rule].findings[index].timeline if room > 0 else "this page is full"
+        drawings[rule, index] = html.page_part("failure.html", run=timeline)
+        room -= len(drawings[rule, index])
+    return drawings
+
+
+def _command(report: Report, finding: Finding, index: int) -> str:
+    settings = report.settings
+    path = settings.folder / scenario_name(finding.violation.rule, index)
+    verb = ["replay", "--model"] if is_mismatch(finding.violation) else ["explain"]
+    flags = ["--python", settings.python] if settings.python else []
+    return shlex.join(["stepcheck", *verb, str(path), "--engine", report.evidence.engine, *flags])

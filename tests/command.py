@@ -1,0 +1,11 @@
+"""The `stepcheck` command, in this process."""
+
+from click.testing import CliRunner
+
+from stepcheck.cli import main
+
+
+def stepcheck(*arguments):
+    """A traceback is never a result."""
+    runner = CliRunner(env={"COLUMNS": "200"})
+    return runner.invoke(main, list(map(str, arguments)), catch_exceptions=False)
