@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
+from stepcheck.commands.check import check
 from stepcheck.commands.explain import explain
 from stepcheck.commands.generate import generate
 from stepcheck.commands.init import init
 from stepcheck.commands.listings import engines, rules
 from stepcheck.commands.replay import replay
 from stepcheck.commands.serve import serve
+from stepcheck.commands.simulate import simulate
 from stepcheck.errors import InputError, printable
 from stepcheck_spec.errors import AdapterError
 
@@ -23,6 +25,9 @@ class _Commands(click.Group):
             label = "set-up error" if isinstance(error, AdapterError) else "error"
             click.echo(printable(f"{label}: {error}"), err=True)
             sys.exit(2)
+        except MemoryError:
+            click.echo("error: there is not enough memory for this input", err=True)
+            sys.exit(2)
         except KeyboardInterrupt:
             sys.exit(130)
 
@@ -33,10 +38,5 @@ def main() -> None:
     """Check a continuous-batching scheduler. To search for failures, run the suite with pytest."""
 
 
-main.add_command(engines)
-main.add_command(explain)
-main.add_command(generate)
-main.add_command(init)
-main.add_command(replay)
-main.add_command(rules)
-main.add_command(serve)
+for _command in (check, engines, explain, generate, init, replay, rules, serve, simulate):
+    main.add_command(_command)

@@ -1,6 +1,7 @@
 """Reading the JSON files that people edit: strictly, and with errors that name the place."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +32,9 @@ def blaming(place: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{place}: {error.strerror}") from error
+        raise InputError(f"{place}: {error.strerror or error}") from error
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"{place}: the gzip data is damaged or cut off") from error
     except RecursionError as error:
         raise InputError(f"{place}: the JSON is nested too deeply") from error
     except (json.JSONDecodeError, UnicodeError) as error:

@@ -6,10 +6,11 @@ import time
 from attrs import define, evolve
 
 from stepcheck import story
+from stepcheck.client import Script
 from stepcheck.gate.traits import traits_of
 from stepcheck.known import covers
 from stepcheck.real_model import is_mismatch
-from stepcheck.runner import Outcome, last_requests
+from stepcheck.runner import Outcome
 from stepcheck.sandbox import Sandbox
 from stepcheck.search.shrink import Shrinker
 from stepcheck.subject import Subject
@@ -150,7 +151,7 @@ class Lab:
         return self.explain(alone) or finding
 
     def _last_requests_alone(self, scenario: Scenario) -> Scenario:
-        last = last_requests(scenario, self.subject.largest_request(scenario.config))
+        last = Script(scenario).last_requests(self.subject.largest_request(scenario.config))
         requests = [ScriptedRequest(each.id, each.prompt, 1, rank=each.rank) for each in last]
         return Scenario(scenario.config, requests)
 

@@ -36,9 +36,13 @@ def held_to(engine: type[Engine], rules: Sequence[Listed]) -> type[Engine]:
     """The same engine, with the rules in its profile, where every checker of it finds them."""
     if not rules:
         return engine
-    declared = {each.name: getattr(engine.profile, each.name) for each in fields(Profile)}
-    profile = ProjectProfile(**declared, rules=tuple(rules))
+    profile = with_rules(engine.profile, rules)
     return type(engine.__name__, (engine,), {"profile": profile, "__module__": engine.__module__})
+
+
+def with_rules(profile: Profile, rules: Sequence[Listed]) -> Profile:
+    declared = {each.name: getattr(profile, each.name) for each in fields(Profile)}
+    return ProjectProfile(**declared, rules=tuple(rules))
 
 
 def _problems(kind: type[Rule], taken: set[str]) -> Iterator[str]:

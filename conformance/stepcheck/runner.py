@@ -1,18 +1,15 @@
-"""Plays one scenario on one engine, in this process, with the checker listening."""
+"""Plays one run on one engine, in this process, with the checker listening."""
 
-import string
 import threading
 import traceback
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, product
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from attrs import frozen
 
 from stepcheck import shadow
-from stepcheck.prompts import private_prompts
+from stepcheck.client import Client, Cue, Script
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
@@ -27,9 +24,9 @@ from stepcheck_spec.events import (
     Submitted,
 )
 from stepcheck_spec.frozen import FrozenDict
-from stepcheck_spec.records import Batch, Request, Sampled, Step
+from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 from stepcheck_spec.rules.base import Violation
-from stepcheck_spec.scenario import Scenario, ScriptedRequest
+from stepcheck_spec.scenario import Scenario
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,15 +60,29 @@ class Observer:
         """An event is about to be judged."""
 
 
+@frozen
+class Streamer(Observer):
+    """Passes each event on."""
+
+    hear: Callable[[Event], object]
+
+    def saw(self, event: Event, checker: Checker) -> None:
+        self.hear(event)
+
+
 def play(engine: type[Engine], scenario: Scenario, *observers: Observer) -> Outcome:
+    return serve(engine, scenario.config, Script(scenario), *observers)
+
+
+def serve(engine: type[Engine], config: Config, client: Client, *observers: Observer) -> Outcome:
     """Raises `AdapterError` for a set-up fault. An engine that hangs will hang the caller."""
-    run = _Run(engine, scenario, observers)
-    run.play()
+    run = _Run(engine, config, observers)
+    run.play(client)
     return outcome_of(run.checker)
 
 
-def new_checker(engine: type[Engine], scenario: Scenario) -> Checker:
-    return Checker(scenario.config, engine.largest_request(scenario.config), engine.profile)
+def new_checker(engine: type[Engine], config: Config) -> Checker:
+    return Checker(config, engine.largest_request(config), engine.profile)
 
 
 def outcome_of(checker: Checker) -> Outcome:
@@ -84,15 +95,12 @@ class _Over(Exception):
 
 
 class _Run(Executor):
-    """The client and the model of one run: everything around the engine."""
+    """Everything around the engine: it speaks for the client, and plays the model."""
 
-    def __init__(
-        self, engine: type[Engine], scenario: Scenario, observers: Sequence[Observer]
-    ) -> None:
-        self.checker = new_checker(engine, scenario)
+    def __init__(self, engine: type[Engine], config: Config, observers: Sequence[Observer]) -> None:
+        self.checker = new_checker(engine, config)
         self._ledger = self.checker.ledger
         self._engine = engine
-        self._scenario = scenario
         self._observers = observers
         self._lock = threading.RLock()
         self._fault: AdapterError | None = None
@@ -110,14 +118,15 @@ class _Run(Executor):
     def collective(self, rank: int, name: str) -> None:
         self._emit(Entered(rank, name))
 
-    def play(self) -> None:
+    def play(self, client: Client) -> None:
         engine = None
         try:
-            engine = self._call("__init__", self._engine, self._scenario.config, self)
-            self._follow_script(engine)
+            engine = self._call("__init__", self._engine, self._ledger.config, self)
+            for cue in client.cues(self._ledger):
+                self._follow(engine, cue)
             while self._ledger.lingering and not self._pools_free:
                 self._step(engine)
-            for request in last_requests(self._scenario, self._ledger.largest_request):
+            for request in client.last_requests(self._ledger.largest_request):
                 self._submit(engine, request, last=True)
             self._drain(engine)
         except _Over:
@@ -126,27 +135,16 @@ class _Run(Executor):
             if engine is not None:
                 self._close(engine)
 
-    def _follow_script(self, engine: Engine) -> None:
-        arrivals: defaultdict[int, list[ScriptedRequest]] = defaultdict(list)
-        aborts: defaultdict[int, list[str]] = defaultdict(list)
-        for request in self._scenario.requests:
-            arrivals[request.arrives].append(request)
-            if request.aborts is not None:
-                aborts[request.aborts].append(request.id)
-        resets = set(self._scenario.cache_resets)
-        last_cue = max([0, *arrivals, *resets])
-        for step in count():
-            if step > last_cue and not self._ledger.open:
-                return
-            for request in arrivals.get(step, ()):
-                self._submit(engine, request.plain())
-            for request_id in aborts.get(step, ()):
-                if request_id in self._ledger.open:
-                    self._emit(Aborted(request_id))
-                    self._call("abort", engine.abort, request_id)
-            if step in resets:
-                self._emit(CacheReset(bool(self._call("reset_cache", engine.reset_cache))))
-            self._step(engine)
+    def _follow(self, engine: Engine, cue: Cue) -> None:
+        for request in cue.arrivals:
+            self._submit(engine, request)
+        for request_id in cue.aborts:
+            if request_id in self._ledger.open:
+                self._emit(Aborted(request_id))
+                self._call("abort", engine.abort, request_id)
+        if cue.reset:
+            self._emit(CacheReset(bool(self._call("reset_cache", engine.reset_cache))))
+        self._step(engine)
 
     def _drain(self, engine: Engine) -> None:
         while self._ledger.open:
@@ -236,23 +234,3 @@ def _crash(call: str, error: BaseException) -> Crashed:
     text = "".join(traceback.format_list(frames[-6:]))
     detail = f"raised {name}: {error}" if str(error) else f"raised {name}."
     return Crashed(call, "raises", detail, name + where, text)
-
-
-def last_requests(scenario: Scenario, size: int) -> list[Request]:
-    """For each rank, a request of the largest size that fits, which shares nothing."""
-    if size < 2:
-        return []
-    ranks = range(scenario.config.ranks)
-    taken = [request.prompt for request in scenario.requests]
-    [*_, prompt] = private_prompts([*taken, size - 1])
-    names = _unused_ids([request.id for request in scenario.requests])
-    return [Request(name, prompt, 1, rank=rank) for rank, name in zip(ranks, names, strict=False)]
-
-
-def _unused_ids(taken: list[str]) -> Iterator[str]:
-    """Ids as wide as the others, from `z` down, of which none begins with a taken one."""
-    prefixes = tuple(taken)
-    alphabet = (string.digits + string.ascii_uppercase + string.ascii_lowercase)[::-1]
-    letters = alphabet + "".join(map(chr, range(0x3B1, 0x3CA)))
-    names = map("".join, product(letters, repeat=max(map(len, taken), default=1)))
-    return (name for name in names if not name.startswith(prefixes))

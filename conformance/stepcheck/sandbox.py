@@ -5,14 +5,12 @@ from typing import Self
 from attrs import evolve
 
 from stepcheck.real_model import RealModel
-from stepcheck.runner import Outcome, new_checker, outcome_of
-from stepcheck.worker import Pulse, Worker
+from stepcheck.runner import Outcome, Streamer, new_checker, outcome_of, play
+from stepcheck.search.situations import Situations
+from stepcheck.worker import Pulse, Tell, Worker
 from stepcheck_spec.engine import Engine
-from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Crashed, Event
 from stepcheck_spec.scenario import Scenario
-
-_LEAST_WAIT = 0.25
 
 
 class Sandbox:
@@ -40,10 +38,7 @@ class Sandbox:
             self._worker = None
 
     def play(self, scenario: Scenario, hasty: bool = False, shadow_only: bool = False) -> Outcome:
-        """With `hasty`, a call counts as hung once it is far slower than any call has been.
-
-        That is for an engine known to hang, and its word is not good enough for a report.
-        """
+        """`hasty` is for an engine known to hang. Its word is not good enough for a report."""
         if self._model and not shadow_only:
             return self.trace(scenario, hasty)[0]
         if self._has_crashed:
@@ -63,7 +58,7 @@ class Sandbox:
         """Play a scenario, and keep its events up to the first violation."""
         outcome, events = self._record(scenario, hasty)
         if self._model:
-            return self._model.review(outcome, events, new_checker(self._engine, scenario))
+            return self._model.review(outcome, events, new_checker(self._engine, scenario.config))
         return outcome, events
 
     def _record(self, scenario: Scenario, hasty: bool) -> tuple[Outcome, list[Event]]:
@@ -75,7 +70,7 @@ class Sandbox:
         return result, events
 
     def _judge(self, scenario: Scenario, events: list[Event], step: int) -> Outcome:
-        checker = new_checker(self._engine, scenario)
+        checker = new_checker(self._engine, scenario.config)
         for event in events:
             checker.feed(event)
         last = events[-1]
@@ -90,29 +85,16 @@ class Sandbox:
         self, scenario: Scenario, events: list[Event] | None, hasty: bool
     ) -> Outcome | Crashed:
         if self._worker is None:
-            self._worker = Worker(self._engine, self._pulse, self._show_output)
-        worker = self._worker
-        worker.order(scenario, stream=events is not None)
-        while True:
-            message = worker.receive()
-            if isinstance(message, Outcome):
-                return message
-            if isinstance(message, AdapterError):
-                raise message
-            if message is not None and events is not None:
-                events.append(message)
-            if crash := self._crash(worker, hasty, silent=message is None):
-                self.close()
-                return crash
+            self._worker = Worker(self._play_inside, self._pulse, self._show_output)
+        order, heard = (scenario, events is not None), [] if events is None else events
+        timeout = self._engine.profile.timeout
+        result: Outcome | Crashed = self._worker.perform(order, heard.append, timeout, hasty)
+        if isinstance(result, Crashed):
+            self.close()
+        return result
 
-    def _crash(self, worker: Worker, hasty: bool, silent: bool) -> Crashed | None:
-        timeout, pulse = self._engine.profile.timeout, self._pulse
-        if silent and (how := worker.death()):
-            return Crashed(
-                pulse.call, "exits", f"ended the process ({how}).", "", worker.last_words()
-            )
-        limit = min(timeout, max(_LEAST_WAIT, 10 * pulse.slowest)) if hasty else timeout
-        if pulse.waited > limit:
-            detail = f"did not return within the timeout of {timeout:g} s."
-            return Crashed(pulse.call, "hangs", detail, "", worker.stack())
-        return None
+    def _play_inside(self, order: tuple[Scenario, bool], tell: Tell) -> Outcome:
+        scenario, stream = order
+        situations, streamers = Situations(scenario.config), [Streamer(tell)] if stream else []
+        outcome = play(self._engine, scenario, self._pulse, situations, *streamers)
+        return evolve(outcome, situations=situations.reached, twists=frozenset(situations.twists))

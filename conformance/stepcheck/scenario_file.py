@@ -81,6 +81,11 @@ def from_json(data: Any) -> Scenario:
     return scenario
 
 
+def config_from_json(data: Any) -> Config:
+    """Raises ValueError with the cause."""
+    return from_json({"format": FORMAT, "config": data, "requests": []}).config
+
+
 def _abbreviate(prompts: list[tuple[int, ...]]) -> list[int | tuple[int, ...]]:
     """Write a prompt as its length wherever that reads back as the same tokens."""
     private = private_prompts([len(prompt) for prompt in prompts])

@@ -33,5 +33,8 @@ class Settings:
         return self.home / "scenarios"
 
     def baseline_folder(self, engine: str) -> Path:
-        name = re.sub(r"[^\w.-]+", "-", engine).strip(".-")[-100:]
-        return self.baseline or self.home / "baseline" / name
+        return self.baseline or self.home / "baseline" / file_name(engine)
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-")[-100:]

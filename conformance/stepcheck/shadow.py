@@ -9,6 +9,7 @@ from stepcheck_spec.records import Batch, Row, Sampled
 
 VOCABULARY = (2, 3, 4, 5)
 """So small that one request's outputs often continue another's prompt."""
+_ALONE = {token: Sampled((token,)) for token in VOCABULARY}
 
 
 def next_token(digest: int) -> int:
@@ -38,6 +39,8 @@ def _answer(row: Row, ledger: Ledger) -> Sampled:
     own = len(row.tokens) - row.num_drafts
     position = row.start + own
     digest = life.history.digests[position - 1]
+    if not wanted and not row.num_drafts:
+        return _ALONE[next_token(digest)]
     tokens = [next_token(digest)]
     for draft in row.tokens[own:]:
         if draft != tokens[-1]:

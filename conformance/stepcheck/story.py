@@ -16,8 +16,14 @@ _MOST_LINES = 24
 
 def tell(violation: Violation, config: Config, events: Iterable[Event]) -> str:
     events = list(events)
-    cast = list(dict.fromkeys(violation.requests))[:_MOST_REQUESTS]
     submitted = [event.request.id for event in events if isinstance(event, Submitted)]
+    return tell_in_one_pass(violation, config, events, submitted)
+
+
+def tell_in_one_pass(
+    violation: Violation, config: Config, events: Iterable[Event], submitted: Collection[str]
+) -> str:
+    cast = list(dict.fromkeys(violation.requests))[:_MOST_REQUESTS]
     story = _Story(config, submitted if len(submitted) <= _MOST_REQUESTS else cast, violation.rule)
     for event in events:
         story.hear(event)

@@ -45,7 +45,7 @@ class Subject:
     engine: type[Engine]
 
     def __attrs_post_init__(self) -> None:
-        if problem := next(_profile_problems(self.engine.profile), None):
+        if problem := next(profile_problems(self.engine.profile), None):
             raise AdapterError(f"the profile of {self.name}: {problem}")
 
     @classmethod
@@ -170,7 +170,7 @@ def _changes(before: Config, after: Config) -> str:
     return "changes " + ", ".join(moved)
 
 
-def _profile_problems(profile: object) -> Iterator[str]:
+def profile_problems(profile: object) -> Iterator[str]:
     if not isinstance(profile, Profile):
         yield f"it is {profile!r}, which is no Profile"
         return

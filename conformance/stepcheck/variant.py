@@ -10,11 +10,12 @@ from attrs import asdict, evolve, fields_dict, frozen
 
 from stepcheck import scenario_file
 from stepcheck.errors import InputError
+from stepcheck.json_file import blaming
 from stepcheck.subject import REQUEST_SWITCHES, Subject
 from stepcheck_spec.errors import unknown
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Config
-from stepcheck_spec.rules.base import count
+from stepcheck_spec.rules.base import Violation, count
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _SETTING = r"[\w.-]+=[^,]*"
@@ -45,23 +46,24 @@ class Variant:
                 raise InputError(f"{label}: {unknown('setting', key, [*_FIELDS, *declared])}")
         return cls(label, subject, fields, options)
 
+    def override(self, config: Mapping[str, Any]) -> Config:
+        """The config that has these fields, but for its own settings."""
+        options = {**config.get("options", {}), **self.options}
+        with blaming(self.label):
+            return scenario_file.config_from_json({**config, **self.fields, "options": options})
+
     def configure(self, scenario: Scenario) -> Scenario:
         """With its settings. With fewer ranks, requests wrap around."""
-        config = asdict(scenario.config) | dict(self.fields)
-        config["options"] = {**scenario.config.options, **self.options}
-        empty = {"format": scenario_file.FORMAT, "config": config, "requests": []}
-        try:
-            checked = scenario_file.from_json(empty).config
-        except ValueError as error:
-            raise InputError(f"{self.label}: {error}") from error
-        requests = [evolve(each, rank=each.rank % checked.ranks) for each in scenario.requests]
-        return evolve(scenario, config=checked, requests=requests)
+        config = self.override(asdict(scenario.config))
+        requests = [evolve(each, rank=each.rank % config.ranks) for each in scenario.requests]
+        return evolve(scenario, config=config, requests=requests)
 
-    @property
-    def untried(self) -> list[str]:
-        """Its options whose values the profile does not list, and so does not vouch for."""
+    def check_start(self, broken: Violation | None) -> None:
+        """An engine need not accept a value that its profile does not list."""
         declared = self.subject.profile.options
-        return [key for key, value in self.options.items() if value not in declared[key]]
+        untried = any(value not in declared[key] for key, value in self.options.items())
+        if untried and broken and broken.message.startswith("__init__() raised"):
+            raise InputError(f"{self.label} refuses its settings: {broken.message}")
 
     def fit(self, scenario: Scenario) -> tuple[Scenario, list[str]]:
         """The nearest scenario that the engine can take, and what had to be changed for that."""
@@ -91,8 +93,12 @@ def _value(text: str) -> Any:
         return text
 
 
+def config_changes(before: Config, after: Config) -> Iterator[str]:
+    return _differences(_settings(before), _settings(after))
+
+
 def _changes(before: Scenario, after: Scenario) -> Iterator[str]:
-    yield from _differences(_settings(before.config), _settings(after.config))
+    yield from config_changes(before.config, after.config)
     kept = {request.id: request for request in after.requests}
     for request in before.requests:
         if request.id not in kept:

@@ -13,23 +13,27 @@ import threading
 import time
 import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
-
-from attrs import evolve
+from typing import Any, NamedTuple, NoReturn
 
 from stepcheck.runner import Observer, play
-from stepcheck.search.situations import Situations
-from stepcheck_spec.checker import Checker
-from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.events import Event
-from stepcheck_spec.scenario import Scenario
+from stepcheck_spec.events import Crashed
+
+Tell = Callable[[Any], object]
+Work = Callable[[Any, Tell], object]
+"""Takes an order, and a way to tell the parent how it is going."""
 
 _CALLS = ("__init__", "submit", "abort", "reset_cache", "step", "close")
 _POLL_MILLISECONDS = 20
+_LEAST_WAIT = 0.25
+
+
+class _Done(NamedTuple):
+    result: object
 
 
 class Pulse(Observer):
@@ -75,7 +79,7 @@ class Pulse(Observer):
 class Worker:
     """The parent's handle on the process, which leads a process group of its own."""
 
-    def __init__(self, engine: type[Engine], pulse: Pulse, show_output: bool) -> None:
+    def __init__(self, work: Work, pulse: Pulse, show_output: bool) -> None:
         self._pulse = pulse
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._pipe, far_end = Pipe()
@@ -86,18 +90,42 @@ class Worker:
             self._pid = os.fork()
         if self._pid == 0:
             self._pipe.close()
-            _live(engine, far_end, pulse, self._log.fileno(), show_output)
+            _live(work, far_end, self._log.fileno(), show_output)
         far_end.close()
         self._poller = select.poll()
         self._poller.register(self._pipe, select.POLLIN)
 
-    def order(self, scenario: Scenario, stream: bool) -> None:
-        """Ask for a scenario's outcome, and with `stream`, for each event before it."""
+    def perform(self, order: object, hear: Tell, timeout: float, hasty: bool = False) -> Any:
+        """The work's result, or else `Crashed`, after which the worker is of no more use.
+
+        With `hasty`, a call counts as hung once it is far slower than any call has been.
+        """
         self._pulse.clear()
         with suppress(OSError):
-            self._pipe.send((scenario, stream))
+            self._pipe.send(order)
+        while True:
+            message = self._receive()
+            if isinstance(message, _Done):
+                return message.result
+            if isinstance(message, AdapterError):
+                raise message
+            if message is not None:
+                hear(message)
+            if crash := self._crash(timeout, hasty, silent=message is None):
+                return crash
 
-    def receive(self) -> Any:
+    def _crash(self, timeout: float, hasty: bool, silent: bool) -> Crashed | None:
+        pulse = self._pulse
+        if silent and (how := self._death()):
+            detail = f"ended the process ({how})."
+            return Crashed(pulse.call, "exits", detail, "", self._last_words())
+        limit = min(timeout, max(_LEAST_WAIT, 10 * pulse.slowest)) if hasty else timeout
+        if pulse.waited > limit:
+            detail = f"did not return within the timeout of {timeout:g} s."
+            return Crashed(pulse.call, "hangs", detail, "", self._stack())
+        return None
+
+    def _receive(self) -> Any:
         """The next message, or None if there is none for a moment."""
         try:
             return self._pipe.recv() if self._poller.poll(_POLL_MILLISECONDS) else None
@@ -105,7 +133,7 @@ class Worker:
             time.sleep(0.001)
             return None
 
-    def death(self) -> str | None:
+    def _death(self) -> str | None:
         """How the process ended, if it has."""
         pid, status = os.waitpid(self._pid, os.WNOHANG)
         if not pid:
@@ -113,17 +141,17 @@ class Worker:
         self._status = code = os.waitstatus_to_exitcode(status)
         return f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
-    def last_words(self) -> str:
+    def _last_words(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2**16))
         return _without_our_frames(self._log.read().decode(errors="replace"))
 
-    def stack(self) -> str:
+    def _stack(self) -> str:
         """Where the engine is now."""
-        before = last = self.last_words()
+        before = last = self._last_words()
         os.kill(self._pid, signal.SIGUSR1)
         for _ in range(25):  # Until the dump has begun, and ended.
             time.sleep(0.02)
-            previous, last = last, self.last_words()
+            previous, last = last, self._last_words()
             if before != previous == last:
                 break
         return last
@@ -145,27 +173,15 @@ def _without_our_frames(log: str) -> str:
     return "".join(lines[: next(ours, None)][-20:])
 
 
-class _Streamer(Observer):
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
-
-    def saw(self, event: Event, checker: Checker) -> None:
-        self._pipe.send(event)
-
-
-def _live(engine: type[Engine], pipe: Connection, pulse: Pulse, log: int, show: bool) -> NoReturn:
+def _live(work: Work, pipe: Connection, log: int, show_output: bool) -> NoReturn:
     """The whole life of the child. It must never return into the parent's code."""
     try:
-        _settle_in(log, show)
+        _settle_in(log, show_output)
         while True:
-            scenario, stream = pipe.recv()
+            order = pipe.recv()
             os.ftruncate(log, 0)
-            situations = Situations(scenario.config)
-            streamers = [_Streamer(pipe)] if stream else []
             try:
-                outcome = play(engine, scenario, pulse, situations, *streamers)
-                twists = frozenset(situations.twists)
-                pipe.send(evolve(outcome, situations=situations.reached, twists=twists))
+                pipe.send(_Done(work(order, pipe.send)))
             except AdapterError as fault:
                 pipe.send(AdapterError(str(fault)))
     except EOFError:

@@ -64,6 +64,8 @@ class Checker:
             case Stepped(step):
                 self._judge("on_step", ledger.close_step(step))
                 ledger.next_step()
+                while life := ledger.forget():
+                    self._judge("on_forget", life)
             case Submitted(request, last):
                 self._judge("on_submit", ledger.submit(request, last))
             case Aborted(request_id):
@@ -89,8 +91,8 @@ class Checker:
                     return
 
     def _charge(self, violation: Violation) -> None:
-        last = [life for life in self.ledger.open.values() if life.last]
-        if last and violation.rule in (Progress.id, NoCrash.id):
+        stuck = violation.rule in (Progress.id, NoCrash.id)
+        if last := [life for life in self.ledger.open.values() if life.last] if stuck else []:
             violation = evolve(
                 violation,
                 rule=Reclaim.id,

@@ -5,12 +5,18 @@ takes one numpy pass for a long prompt. Stored scenarios depend on these functio
 picks its tokens from them.
 """
 
+from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    Digests: TypeAlias = array[int]
+else:
+    Digests = array  # It takes no parameter before Python 3.12.
 
 _MASK = 2**64 - 1
 _WORTH_NUMPY = 48
@@ -30,20 +36,27 @@ def origin(namespace: str | None) -> int:
     return int.from_bytes(blake2b(ascii(namespace).encode(), digest_size=8).digest())
 
 
+@lru_cache(maxsize=2**16)
+def _one_term(position: int, token: int) -> int:
+    """The shadow model samples so few tokens that a long run keeps asking for the same terms."""
+    term: int = _term(int(position), int(token))
+    return term
+
+
 def extend(digest: int, position: int, token: int) -> int:
     """The digest of a prefix of `position` tokens, once `token` follows it."""
-    term: int = _term(int(position), int(token))
-    return (digest + term) & _MASK
+    return (digest + _one_term(position, token)) & _MASK
 
 
-def chain(digest: int, position: int, tokens: Sequence[int]) -> list[int]:
+def chain(digest: int, position: int, tokens: Sequence[int]) -> Digests:
     """The digest after each of `tokens`."""
-    return [digest := extend(digest, at, token) for at, token in enumerate(tokens, position)]
+    placed = enumerate(tokens, position)
+    return array("Q", [digest := extend(digest, at, token) for at, token in placed])
 
 
-def of_prompt(namespace: str | None, prompt: Sequence[int]) -> list[int]:
+def of_prompt(namespace: str | None, prompt: Sequence[int]) -> Digests:
     """The digest after each token of a prompt."""
     if len(prompt) < _WORTH_NUMPY:
         return chain(origin(namespace), 0, prompt)
     terms = _term(np.arange(len(prompt), dtype=np.uint64), np.array(prompt, dtype=np.uint64))
-    return cast(list[int], (terms.cumsum() + np.uint64(origin(namespace))).tolist())
+    return array("Q", (terms.cumsum() + np.uint64(origin(namespace))).tobytes())

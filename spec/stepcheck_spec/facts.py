@@ -67,10 +67,6 @@ class Work:
     kept: int
     """How many leading entries of `table` are known to be those of the request's previous row."""
 
-    def digests(self) -> list[int]:
-        """The KV that the row computes, drafts included."""
-        return self.life.history.digests_of(self.row)
-
 
 @define(eq=False)
 class Pass:
@@ -78,6 +74,8 @@ class Pass:
 
     batch: Batch
     work: list[Work]
+    starts: list[Life]
+    """The requests that get their first row."""
     tokens: int = 0
     prefill: Work | None = None
     """Its first prefill row."""
@@ -104,6 +102,8 @@ class Turn:
     """A whole step."""
 
     reports: list[Report]
+    finishes: list[Report]
+    """Those of the reports that have a finish."""
     free_blocks: tuple[int, ...] | None
     excluded: Mapping[str, Exclusion]
     quiet: bool
@@ -116,8 +116,8 @@ class Rank:
     index: int
     open: dict[str, Life] = field(factory=dict)
     """The requests that have not ended, in the order of submission."""
-    holders: dict[str, Life] = field(factory=dict)
-    """The requests that may hold blocks."""
+    holders: dict[str, int] = field(factory=dict)
+    """The requests that may hold blocks, each with its full length."""
     holder_blocks: int = 0
     """Their full lengths, added up."""
     passes: list[Pass] = field(factory=list)

@@ -26,7 +26,7 @@ class History:
     def digest_before(self, position: int) -> int:
         return self.digests[position - 1] if position else self._origin
 
-    def digests_of(self, row: Row) -> list[int]:
+    def digests_of(self, row: Row) -> digests.Digests:
         """The KV of each token of a row that carries this request's own tokens, and drafts."""
         own = len(row.tokens) - row.num_drafts
         values = self.digests[row.start : row.start + own]
@@ -36,12 +36,12 @@ class History:
 
     def record(self, position: int, sampled: Sequence[int]) -> None:
         """Note what the model sampled, from `position` on."""
-        for at, token in enumerate(sampled, position):
-            if at < len(self.tokens) and self.tokens[at] == token:
-                continue
-            if at < self.settled:
-                return
-            self._follow(at, token)
+        for token in sampled:
+            if position >= len(self.tokens) or self.tokens[position] != token:
+                if position < self.settled:
+                    return
+                self._follow(position, token)
+            position += 1
 
     def first_foreign(self, start: int, tokens: Sequence[int]) -> int | None:
         """The first position at which `tokens` are not the request's own, if there is one."""

@@ -9,6 +9,11 @@ from stepcheck_spec.records import Batch, Config, Kind, Output, Request, Row, Sa
 
 _PREFILL, _DECODE = Kind.PREFILL, Kind.DECODE
 
+REMEMBERED_TOKENS = 1_000_000
+"""Of requests that ended long ago. Beyond this the oldest are forgotten, or memory would grow."""
+_TOKENS_PER_LIFE = 100
+"""What a request costs to remember, apart from its tokens."""
+
 
 class Ledger:
     """Every request's life so far, and who may hold blocks."""
@@ -18,12 +23,18 @@ class Ledger:
         self.largest_request = largest_request
         self.patience = patience
         self.step = 0
+        self.submitted = 0
         self.lives: dict[str, Life] = {}
+        self.forgotten: dict[str, bool] = {}
+        """The requests that have left `lives`, each with whether it had reported its finish."""
         self.ranks = [Rank(index) for index in range(config.ranks)]
         self.open: dict[str, Life] = {}
         """The requests of all ranks that have not ended, in the order of submission."""
-        self.lingering: deque[tuple[int, Life]] = deque()
+        self.lingering: deque[tuple[int, Rank, str]] = deque()
         """Ended requests that may still hold blocks, each with the last quiet step allowed."""
+        self._ended: deque[tuple[int, int, Life]] = deque()
+        """The ended requests in `lives`, each with the step of its end and its cost."""
+        self._remembered = 0
         self._quiet_steps = 0
         self._quiet = True
 
@@ -46,22 +57,23 @@ class Ledger:
             request.id,
             request,
             History(request),
-            serial=len(self.lives),
+            serial=self.submitted,
             submitted_at=self.step,
             fits=size <= self.largest_request,
             full_blocks=self.blocks_for(size + lookahead),
             last=last,
         )
         rank = self.ranks[request.rank]
-        self.lives[life.id] = self.open[life.id] = life
-        rank.open[life.id] = rank.holders[life.id] = life
+        self.submitted += 1
+        self.lives[life.id] = self.open[life.id] = rank.open[life.id] = life
+        rank.holders[life.id] = life.full_blocks
         rank.holder_blocks += life.full_blocks
         return life
 
     def abort(self, request_id: str) -> None:
-        life = self.lives[request_id]
-        self._end(life)
-        life.aborted_at = self.step
+        if life := self.lives.get(request_id):
+            self._end(life)
+            life.aborted_at = self.step
 
     def owner(self, row: Row) -> Life | None:
         """The request whose own tokens a row carries, or None if the row makes no sense."""
@@ -73,7 +85,7 @@ class Ledger:
 
     def examine(self, batch: Batch) -> Pass:
         """Read a batch against the past. The rules see it before `apply` changes that past."""
-        ran = Pass(batch, [])
+        ran = Pass(batch, [], [])
         for index, row in enumerate(batch.rows):
             ran.tokens += len(row.tokens)
             life = self.owner(row)
@@ -81,6 +93,8 @@ class Ledger:
                 continue
             work = self._work(index, row, life)
             ran.work.append(work)
+            if not life.furthest:
+                ran.starts.append(life)
             if work.phase is _PREFILL:
                 ran.prefill = ran.prefill or work
             elif work.phase is _DECODE:
@@ -96,11 +110,12 @@ class Ledger:
         if ran.prefill:
             self._quiet = False
         for work in ran.work:
-            life = work.life
-            known = len(life.history.tokens)
-            life.history.record(work.own_end, results[work.index].tokens)
-            life.fresh_from = known if len(life.history.tokens) > known else None
-            life.furthest = max(life.furthest, work.own_end)
+            life, history = work.life, work.life.history
+            known = len(history.tokens)
+            history.record(work.own_end, results[work.index].tokens)
+            life.fresh_from = known if len(history.tokens) > known else None
+            if work.own_end > life.furthest:
+                life.furthest = work.own_end
             life.last_row_at = self.step
             life.table = work.table or ()
 
@@ -108,18 +123,27 @@ class Ledger:
         """Take in a step's outputs. The rules see the step after this, and before `next_step`."""
         self._quiet_steps += self._quiet
         while self.lingering and self.lingering[0][0] < self._quiet_steps:
-            _, life = self.lingering.popleft()
-            rank = self.ranks[life.request.rank]
-            del rank.holders[life.id]
-            rank.holder_blocks -= life.full_blocks
+            _, rank, request_id = self.lingering.popleft()
+            rank.holder_blocks -= rank.holders.pop(request_id)
         reports = [self._report(out) for out in step.outputs if out.tokens or out.finish]
-        return Turn(reports, step.free_blocks, step.excluded, self._quiet)
+        finishes = [report for report in reports if report.finish]
+        return Turn(reports, finishes, step.free_blocks, step.excluded, self._quiet)
 
     def next_step(self) -> None:
         self.step += 1
         self._quiet = True
         for rank in self.ranks:
             rank.passes, rank.tokens, rank.rows = [], 0, 0
+
+    def forget(self) -> Life | None:
+        """Give up the tokens of the oldest ended request, if too many are remembered."""
+        if self._remembered <= REMEMBERED_TOKENS or self.step - self._ended[0][0] <= self.patience:
+            return None
+        _, cost, life = self._ended.popleft()
+        self._remembered -= cost
+        del self.lives[life.id]
+        self.forgotten[life.id] = life.finished_at is not None
+        return life
 
     def _work(self, index: int, row: Row, life: Life) -> Work:
         end = row.start + len(row.tokens)
@@ -142,21 +166,29 @@ class Ledger:
 
     def _report(self, output: Output) -> Report:
         life = self.lives.get(output.request_id)
-        report = Report(output.request_id, life, output.tokens, output.finish)
         if life is None:
-            return report
-        history = life.history
-        report.offset = life.reported
-        report.after_finish = life.finished_at is not None
-        report.foreign = history.first_foreign(history.settled, output.tokens)
-        life.reported += len(output.tokens)
-        history.settled += len(output.tokens)
-        if output.finish and life.finished_at is None:
+            return self._report_without_life(output)
+        history, tokens, finished = life.history, output.tokens, life.finished_at is not None
+        foreign = history.first_foreign(history.settled, tokens)
+        report = Report(life.id, life, tokens, output.finish, life.reported, finished, foreign)
+        life.reported += len(tokens)
+        history.settled += len(tokens)
+        if output.finish and not finished:
             self._end(life)
             life.finished_at = self.step
         return report
 
+    def _report_without_life(self, output: Output) -> Report:
+        finished = self.forgotten.get(output.request_id)
+        if output.finish and finished is False:
+            self.forgotten[output.request_id] = True
+        return Report(output.request_id, None, output.tokens, output.finish, 0, bool(finished))
+
     def _end(self, life: Life) -> None:
-        if not life.ended:
-            del self.open[life.id], self.ranks[life.request.rank].open[life.id]
-            self.lingering.append((self._quiet_steps + self.patience, life))
+        if life.ended:
+            return
+        rank, cost = self.ranks[life.request.rank], len(life.history.tokens) + _TOKENS_PER_LIFE
+        del self.open[life.id], rank.open[life.id]
+        self.lingering.append((self._quiet_steps + self.patience, rank, life.id))
+        self._ended.append((self.step, cost, life))
+        self._remembered += cost

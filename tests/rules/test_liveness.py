@@ -122,7 +122,7 @@ def test_no_call_raises(call):
 
 def judge(event):
     """A hang or an exit is seen from another process, which tells the checker."""
-    checker = new_checker(MinimalEngine, Scenario(CONFIG, [A]))
+    checker = new_checker(MinimalEngine, CONFIG)
     checker.feed(event)
     return outcome_of(checker)
 

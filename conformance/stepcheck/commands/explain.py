@@ -10,7 +10,8 @@ import click
 from stepcheck import scenario_file
 from stepcheck.commands.options import variant_options
 from stepcheck.errors import InputError, printable
-from stepcheck.files import write_atomically
+from stepcheck.files import check_outputs, write_atomically
+from stepcheck.json_file import blaming
 from stepcheck.variant import Variant
 from stepcheck.view import html, markdown, terminal
 from stepcheck.view.explanation import Explanation, explain_on
@@ -35,8 +36,7 @@ def explain(
     """Play the scenario in FILE, and say who ran in each step and why the others did not."""
     first, last = _range(steps)
     scenario = scenario_file.load(file)
-    if page and page.exists() and page.samefile(file):
-        raise InputError(f"--html would overwrite the scenario {file}")
+    check_outputs([page], file)
     variants = [Variant.named(label, Path.cwd(), python) for label in dict.fromkeys(engines)]
     may_fit = len(variants) > 1 if fit is None else fit
     fitted = [(variant, *_take(variant, scenario, file, may_fit)) for variant in variants]
@@ -44,7 +44,8 @@ def explain(
     for line in (_markdown if as_markdown else _text)(told, first, last):
         click.echo(line)
     if page:
-        _write(page, html.explanations(file.name, scenario.note, told, first, last))
+        with blaming(page):
+            write_atomically(page, html.explanations(file.name, scenario.note, told, first, last))
     sys.exit(any(each.run.violation for each in told))
 
 
@@ -90,10 +91,3 @@ def _markdown(told: list[Explanation], first: int, last: int | None) -> Iterator
         yield from (f"{markdown.escape(line)}\n" for line in each.preface())
         yield f"{markdown.table(each.run.between(first, last))}\n"
         yield f"{markdown.escape(each.verdict)}\n"
-
-
-def _write(page: Path, text: str) -> None:
-    try:
-        write_atomically(page, text)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot write {page}: {error}") from error

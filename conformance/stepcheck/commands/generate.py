@@ -1,25 +1,30 @@
 """`stepcheck generate`: the reference scheduler, serving a real model."""
 
 import json
-import math
 import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 from attrs import asdict
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
+from stepcheck.commands.bar import bar
+from stepcheck.commands.options import finite, record_option
 from stepcheck.errors import InputError, printable
-from stepcheck_reference import Mixed, Phased, Policy, Static
-from stepcheck_spec.records import Finish
+from stepcheck.files import check_outputs
+from stepcheck.recording.lines import Header
+from stepcheck.recording.live import RecordedScheduler
+from stepcheck.recording.writing import recording
+from stepcheck_adapters.reference import PhasedReference, Reference, StaticReference
+from stepcheck_reference import Mixed, Phased, Policy, Scheduler, Static
+from stepcheck_spec.engine import Engine
+from stepcheck_spec.records import Config, Finish
 from stepcheck_spec.rules.base import count
 
 if TYPE_CHECKING:
@@ -31,15 +36,14 @@ MAX_PROMPT_CHARACTERS = 1_000_000
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _EXTRA = "torch", "huggingface_hub", "jinja2", "safetensors", "tokenizers"
-_POLICIES: dict[str, Callable[[], Policy]] = {"mixed": Mixed, "phased": Phased, "static": Static}
+_POLICIES: dict[str, tuple[Callable[[], Policy], type[Engine]]] = {
+    "mixed": (Mixed, Reference),
+    "phased": (Phased, PhasedReference),
+    "static": (Static, StaticReference),
+}
+"""Each with the adapter whose profile a recording declares."""
 _DTYPES = click.Choice(["float32", "bfloat16", "float16"], case_sensitive=False)
 _POSITIVE = click.IntRange(min=1)
-
-
-def _finite(context: click.Context, option: click.Parameter, value: float) -> float:
-    if not math.isfinite(value):
-        raise click.BadParameter(f"{value} is not a finite number.")
-    return value
 
 
 @click.command(context_settings={"show_default": True})
@@ -51,13 +55,13 @@ def _finite(context: click.Context, option: click.Parameter, value: float) -> fl
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object per prompt.")
 @click.option("--chat", is_flag=True, help="Put each prompt in the model's chat template.")
 @click.option(
-    "--temperature", default=0.0, type=click.FloatRange(min=0), callback=_finite, help="0: greedy."
+    "--temperature", default=0.0, type=click.FloatRange(min=0), callback=finite, help="0: greedy."
 )
 @click.option(
     "--top-p",
     default=1.0,
     type=click.FloatRange(0, 1, min_open=True),
-    callback=_finite,
+    callback=finite,
     help="Sample among the likeliest tokens that add up to this.",
 )
 @click.option("--seed", default=0, type=click.IntRange(0, 2**32 - 1), help="For sampling.")
@@ -78,6 +82,7 @@ def _finite(context: click.Context, option: click.Parameter, value: float) -> fl
 @click.option(
     "--overlap", type=click.IntRange(0, 8), help="Batches launched ahead. By default 1 on a GPU."
 )
+@record_option
 def generate(
     model: str,
     prompts: Path,
@@ -90,6 +95,7 @@ def generate(
     top_p: float,
     seed: int,
     policy: str,
+    record: Path | None,
     **limits: Any,
 ) -> None:
     """Complete each line of a file with a Llama-family model.
@@ -97,6 +103,7 @@ def generate(
     Under torchrun each process is a rank. The limits are those of one rank.
     """
     lines = read_prompts(prompts)
+    check_outputs([record], prompts)
     _require_extra()
 
     import torch
@@ -111,14 +118,24 @@ def generate(
     if not sys.stderr.isatty() or os.environ.get("RANK", "0") != "0":
         disable_progress_bars()
     launched = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    new_policy, adapter = _POLICIES[policy]
+    files = ExitStack()
+
+    class Recorded(LLM):
+        def scheduler(self, config: Config, sampling: Sampling) -> Scheduler:
+            assert record
+            header = Header.of(model, config, adapter.largest_request(config), adapter.profile)
+            write = None if self.rank else files.enter_context(recording(record, header))
+            return RecordedScheduler(super().scheduler(config, sampling), write)
+
     try:
-        with join(device) if launched else nullcontext() as group:
-            llm = LLM(
+        with files, join(device) if launched else nullcontext() as group:
+            llm = (Recorded if record else LLM)(
                 model,
                 dtype=getattr(torch, dtype) if dtype else None,
                 device=device,
                 limits=Limits(**limits),
-                policy=_POLICIES[policy],
+                policy=new_policy,
                 group=group,
             )
             sampling = Sampling(temperature=temperature, top_p=top_p, seed=seed)
@@ -178,41 +195,12 @@ def _serve(llm: "LLM", prompts: list[str], max_tokens: int, as_json: bool, **opt
         return
     started = time.perf_counter()
     completions = []
-    with _bar(len(prompts)) as bar:
-        task = bar.add_task("", total=1)
-        stream = llm.stream(
-            prompts, max_tokens, progress=lambda share: bar.update(task, completed=share), **options
-        )
-        for completion in stream:
+    with bar(count(len(prompts), "prompt"), total=1) as show:
+        for completion in llm.stream(prompts, max_tokens, progress=show, **options):
             completions.append(completion)
-            with _hidden(bar):
+            with show.hidden():
                 click.echo(json.dumps(asdict(completion)) if as_json else _as_text(completion))
     click.echo(_summary(llm, completions, time.perf_counter() - started), err=True)
-
-
-def _bar(prompts: int) -> Progress:
-    console = Console(stderr=True)
-    return Progress(
-        count(prompts, "prompt"),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_interactive,
-    )
-
-
-@contextmanager
-def _hidden(bar: Progress) -> Iterator[None]:
-    """Both streams may be one terminal, where a completion must not land on the bar's line."""
-    if bar.disable:
-        yield
-        return
-    bar.stop()
-    yield
-    bar.start()
 
 
 def _as_text(completion: "Completion") -> str:

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
+import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import click
@@ -8,6 +10,18 @@ import click
 Command = TypeVar("Command", bound=Callable[..., None])
 
 _PYTHON = click.option("--python", metavar="PATH", help="Run the adapter in this interpreter.")
+
+
+record_option = click.option(
+    "--record", metavar="OUT", type=Path, help="Also write a recording, with gzip if OUT is *.gz."
+)
+
+
+def finite(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    """A callback for a `FloatRange`, which lets nan and inf through."""
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number.")
+    return value
 
 
 def engine_options(command: Command) -> Command:

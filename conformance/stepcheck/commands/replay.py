@@ -6,8 +6,11 @@ from pathlib import Path
 import click
 
 from stepcheck import real_model, scenario_file, story
-from stepcheck.commands.options import engine_options
+from stepcheck.commands.options import engine_options, record_option
 from stepcheck.errors import InputError, printable
+from stepcheck.files import check_outputs
+from stepcheck.recording.lines import Header
+from stepcheck.recording.writing import Encoder, recording
 from stepcheck.sandbox import Sandbox
 from stepcheck.subject import Subject
 from stepcheck_spec.rules.base import count
@@ -17,14 +20,22 @@ from stepcheck_spec.rules.base import count
 @click.argument("file", type=click.Path(path_type=Path))
 @engine_options
 @click.option("--model", is_flag=True, help="Also check the logits of a tiny real model.")
-def replay(file: Path, engine: str, python: str | None, model: bool) -> None:
+@record_option
+def replay(file: Path, engine: str, python: str | None, model: bool, record: Path | None) -> None:
     """Play the scenario in FILE, and explain the first rule that it breaks."""
     scenario = scenario_file.load(file)
+    check_outputs([record], file)
     subject = Subject.named(engine, Path.cwd(), python)
     if objection := subject.objection(scenario):
         raise InputError(f"{engine} cannot take {file} as it is: {objection}")
     with Sandbox(subject.engine, show_output=True, model=model) as sandbox:
         outcome, events = sandbox.trace(scenario)
+    if record:
+        largest = subject.largest_request(scenario.config)
+        with recording(
+            record, Header.of(engine, scenario.config, largest, subject.profile)
+        ) as write:
+            write(b"".join(map(Encoder().line, events)))
     if outcome.violation:
         click.echo(story.tell(outcome.violation, scenario.config, events))
         sys.exit(1)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from stepcheck.errors import InputError, printable
+from stepcheck.errors import printable
 from stepcheck.sandbox import Sandbox
 from stepcheck.story import describe_config
 from stepcheck.variant import Variant
@@ -43,10 +43,8 @@ class Explanation:
 def explain_on(variant: Variant, scenario: Scenario, changes: list[str]) -> Explanation:
     with Sandbox(variant.subject.engine, show_output=True) as sandbox:
         outcome, events = sandbox.trace(scenario)
-    broken = outcome.violation
-    if broken and variant.untried and broken.message.startswith("__init__() raised"):
-        raise InputError(f"{variant.label} refuses its settings: {broken.message}")
-    run = read_run(scenario.config, variant.subject.profile, events, broken)
+    variant.check_start(outcome.violation)
+    run = read_run(scenario.config, variant.subject.profile, events, outcome.violation)
     return Explanation(variant.label, run, changes, outcome.waived)
 
 

@@ -47,6 +47,16 @@ def milestones(runs: Mapping[str, Run]) -> str:
     return _render(table)
 
 
+def figures(labels: list[str], rows: Mapping[str, list[str]]) -> str:
+    table = Table(box=box.MINIMAL, show_edge=False)
+    table.add_column(no_wrap=True)
+    for label in labels:
+        table.add_column(Text(words.name(label)), overflow="fold", justify="right")
+    for label, cells in rows.items():
+        table.add_row(label, *cells)
+    return _render(table)
+
+
 def _marks(marks: Milestones | None) -> str:
     if marks is None:
         return ""

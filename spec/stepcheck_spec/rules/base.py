@@ -65,6 +65,9 @@ class Rule:
     def on_crash(self, crash: Crashed) -> None:
         """A call did not return."""
 
+    def on_forget(self, life: Life) -> None:
+        """The ledger has dropped a request that ended long ago. Drop what you keep of it too."""
+
     def fail(self, clause: str, message: str, *requests: str) -> NoReturn:
         raise Broken(Violation(self.id, clause, self.run.step, message, requests))
 

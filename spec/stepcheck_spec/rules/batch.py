@@ -27,11 +27,13 @@ class BatchShape(Rule):
         if not 0 <= batch.rank < self.run.config.ranks:
             ranks = count(self.run.config.ranks, "rank")
             self.fail("request", f"a batch ran on rank {batch.rank}, and there is only {ranks}.")
+        self.exercised |= bool(batch.rows)
         doubtful = len(ran.work) < len(batch.rows)
         seen: set[str] = set()
-        for row in batch.rows:
-            self.exercised = True
-            life = self._life(row, batch.rank)
+        for index, row in enumerate(batch.rows):
+            if doubtful and row.request_id in self.run.forgotten:
+                continue  # Whether it may still run is for `reclaim` to judge.
+            life = self._life(row, batch.rank) if doubtful else ran.work[index].life
             if row.request_id in seen:
                 self.fail("once", f"request {life.id} has two rows in one batch.", life.id)
             seen.add(row.request_id)
@@ -133,4 +135,4 @@ class RequestLimit(Rule):
             )
         if ran.work and not self.exercised:
             lives = self.run.ranks[ran.batch.rank].open.values()
-            self.exercised = sum(life.fits for life in lives) > limit
+            self.exercised = len(lives) > limit and sum(life.fits for life in lives) > limit

@@ -1,12 +1,33 @@
 """The rule that keeps a rank within its pool."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from operator import index
 from typing import ClassVar
 
 from attrs import define, field
 
 from stepcheck_spec.facts import Pass, Turn, Work
 from stepcheck_spec.rules.base import Rule, count
+
+
+@define(eq=False)
+class _Named:
+    """The slots that one rank's rows have named: whole blocks, and slots outside those."""
+
+    blocks: set[int] = field(factory=set)
+    slots: set[int] = field(factory=set)
+
+    def add_blocks(self, blocks: Iterable[int], size: int) -> None:
+        for block in set(blocks) - self.blocks:
+            self.blocks.add(index(block))
+            if self.slots:
+                self.slots.difference_update(range(block * size, (block + 1) * size))
+
+    def add_slots(self, slots: Iterable[int], size: int) -> None:
+        if self.blocks:
+            slots = (slot for slot in slots if slot // size not in self.blocks)
+        self.slots.update(slots)
 
 
 @define(eq=False)
@@ -35,8 +56,7 @@ class CacheCapacity(Rule):
     )
 
     _hidden: bool | None = None
-    _slots: defaultdict[int, set[int]] = field(factory=lambda: defaultdict(set))
-    _blocks: defaultdict[int, set[int]] = field(factory=lambda: defaultdict(set))
+    _named: defaultdict[int, _Named] = field(factory=lambda: defaultdict(_Named))
 
     def on_batch(self, ran: Pass) -> None:
         for work in ran.work:
@@ -47,8 +67,9 @@ class CacheCapacity(Rule):
             return
         if self._hidden:
             self._check_footprint(ran)
-        if not self.exercised:
-            self.exercised = self._demand(ran.batch.rank) > self.run.config.num_blocks
+        pool = self.run.config.num_blocks
+        if not self.exercised and self.run.ranks[ran.batch.rank].holder_blocks > pool:
+            self.exercised = self._demand(ran.batch.rank) > pool
 
     def on_step(self, turn: Turn) -> None:
         config, free = self.run.config, turn.free_blocks
@@ -83,20 +104,17 @@ class CacheCapacity(Rule):
         self.fail("address", f"the row of request {row.request_id} {problem}.", row.request_id)
 
     def _name_slots(self, work: Work, entries: tuple[int, ...], rank: int) -> None:
-        config, slots = self.run.config, self._slots[rank]
+        config, named = self.run.config, self._named[rank]
         if None in entries:
             self.fail("address", f"the table of request {work.life.id} holds None.", work.life.id)
-        if work.width == 1:
-            slots.update(entries)
-        else:
-            for block in set(entries) - self._blocks[rank]:
-                self._blocks[rank].add(block)
-                slots.update(range(block * work.width, (block + 1) * work.width))
-        slots.update(work.row.write_slots or ())
-        if len(slots) > config.num_blocks * config.block_size:
+        add = named.add_slots if work.row.blocks is None else named.add_blocks
+        add(entries, config.block_size)
+        named.add_slots(work.row.write_slots or (), config.block_size)
+        slots = len(named.blocks) * config.block_size + len(named.slots)
+        if slots > config.num_blocks * config.block_size:
             self.fail(
                 "pool",
-                f"with the row of request {work.life.id}, rank {rank} has named {len(slots)} "
+                f"with the row of request {work.life.id}, rank {rank} has named {slots} "
                 f"distinct slots, and its pool is {count(config.num_blocks, 'block')} "
                 f"of {config.block_size}.",
                 work.life.id,

@@ -1,6 +1,7 @@
 """Promises about how batches are filled."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import ClassVar
 
 from attrs import define, field
@@ -123,9 +124,8 @@ class WorkConserving(Rule):
 def _left_out(run: Ledger, rank: Rank) -> list[Life]:
     """The requests that wanted a row in this step, and that its planner had heard of."""
     heard = run.step - run.config.overlap
-    return [
-        life for life in rank.open.values() if life.submitted_at <= heard and run.wants_a_row(life)
-    ]
+    rowless = [life for life in rank.open.values() if life.last_row_at != run.step]
+    return [life for life in rowless if life.submitted_at <= heard and run.wants_a_row(life)]
 
 
 @define(eq=False)
@@ -154,7 +154,7 @@ class PrefixReuse(Rule):
     def on_reset(self, reset: CacheReset) -> None:
         self._cached.clear()
         self._due.clear()
-        self._submitted_at_reset = len(self.run.lives)
+        self._submitted_at_reset = self.run.submitted
 
     def on_submit(self, life: Life) -> None:
         config, rank = self.run.config, life.request.rank
@@ -183,7 +183,7 @@ class PrefixReuse(Rule):
                 )
 
     def on_step(self, turn: Turn) -> None:
-        for report in turn.reports:
+        for report in turn.finishes:
             life = report.life
             if life is None or report.finish not in (Finish.STOP, Finish.LENGTH):
                 continue
@@ -201,6 +201,6 @@ class PrefixReuse(Rule):
             self.run.config.prefix_cache and self._blocks_ever[rank] <= self.run.config.num_blocks
         )
 
-    def _edges(self, life: Life, length: int) -> list[int]:
+    def _edges(self, life: Life, length: int) -> Sequence[int]:
         size = self.run.config.block_size
         return life.history.digests[size - 1 : length : size]

@@ -59,15 +59,18 @@ class ExclusionReason(Rule):
                 continue
             self.exercised = True
             life = self.run.lives.get(request_id)
-            if life is None:
+            if life is None and request_id not in self.run.forgotten:
                 self.fail(why.reason, f"{request_id!r} is excluded, and was never submitted.")
-            if life.ended:
+            if life is None or life.ended:
                 continue
             if why.reason == Reason.QUEUED:
                 if len(reasons) == 1:
                     self._refute(life, why.reason, "nothing is held up that it could queue behind")
             elif fact := self._refutation(life, why.reason, self.run.ranks[life.request.rank]):
                 self._refute(life, why.reason, fact)
+
+    def on_forget(self, life: Life) -> None:
+        self._most_room.pop(life.id, None)
 
     def _refutation(self, life: Life, reason: str, rank: Rank) -> str | None:
         config = self.run.config

@@ -17,7 +17,7 @@ class _StartOrder(Rule):
     _started: list[Life] = field(factory=list)
 
     def on_batch(self, ran: Pass) -> None:
-        self._started += [work.life for work in ran.work if not work.life.furthest]
+        self._started += ran.starts
 
     def on_step(self, turn: Turn) -> None:
         started, self._started = self._started, []
@@ -103,8 +103,7 @@ class BoundedWait(Rule):
         if self._overtaken:
             for work in ran.work:
                 self._overtaken.pop(work.life.id, None)
-        started = [work.life for work in ran.work if not work.life.furthest]
-        if not started:
+        if not (started := ran.starts):
             return
         rank, present = self.run.ranks[ran.batch.rank], {work.life for work in ran.work}
         left_out = [
@@ -121,6 +120,9 @@ class BoundedWait(Rule):
         for rank in self.run.ranks:
             if not rank.open:
                 self._contested_starts.pop(rank.index, None)
+
+    def on_forget(self, life: Life) -> None:
+        self._overtaken.pop(life.id, None)
 
     def _overtake(self, life: Life, started: list[Life]) -> None:
         self._overtaken[life.id] += sum(

@@ -6,7 +6,7 @@ from attrs import define, field
 
 from stepcheck_spec.events import CacheReset
 from stepcheck_spec.facts import Life, Pass, Work
-from stepcheck_spec.memory import Memory, Misread, Writer
+from stepcheck_spec.memory import Clash, Memory, Misread
 from stepcheck_spec.rules.base import Rule
 
 
@@ -28,13 +28,15 @@ class KvIntegrity(Rule):
     _memories: dict[int, Memory] = field(factory=dict)
     _computed: dict[Life, int] = field(factory=dict)
     """With hidden addresses: how far each request's rows have reached since the last reset."""
-    _batches: int = 0
+    _forgetful: bool = False
+    """A prefix may have been computed by a request that is no longer in `_computed`."""
     _since: str = ""
 
     def on_reset(self, reset: CacheReset) -> None:
         if reset.voided:
             self._memories.clear()
             self._computed.clear()
+            self._forgetful = False
             self._since = f" since the cache reset before step {self.run.step}"
 
     def on_batch(self, ran: Pass) -> None:
@@ -43,26 +45,31 @@ class KvIntegrity(Rule):
         memory = self._memories.get(ran.batch.rank)
         if memory is None:
             memory = self._memories[ran.batch.rank] = Memory(self.run.config.block_size)
-        self._batches += 1
+        memory.begin_batch(self.run.step)
         for source, destination in ran.batch.copies:
             memory.copy_block(source, destination)
-        rows = [(work, work.digests()) for work in ran.work if _is_addressed(work)]
-        for work, values in rows:
-            self._write(memory, work, values)
-        for work, values in rows:
-            self.exercised |= work.row.start > 0
-            if wrong := memory.read(work, values):
+        rows = [work for work in ran.work if _is_addressed(work)]
+        for work in rows:
+            if clash := memory.write(work):
+                self._clash(work, clash)
+        self.exercised = self.exercised or any(work.row.start for work in rows)
+        for work in rows:
+            if wrong := memory.read(work):
                 self._misread(work, wrong)
         if not rows:
             self._check_hidden([work for work in ran.work if work.table is None])
 
-    def _write(self, memory: Memory, work: Work, values: list[int]) -> None:
-        name = work.life.id
-        if clash := memory.write(work, values, Writer(name, self.run.step, self._batches)):
-            other = clash.first.request_id
-            who = f"request {name}" if other == name else f"requests {other} and {name}"
-            place = self._place(work, clash.slot)
-            self.fail("clash", f"{who} wrote different KV to {place} in one batch.", other, name)
+    def on_forget(self, life: Life) -> None:
+        if memory := self._memories.get(life.request.rank):
+            memory.forget(life.id)
+        if self._computed.pop(life, 0) and self.run.config.prefix_cache:
+            self._forgetful = True
+
+    def _clash(self, work: Work, clash: Clash) -> None:
+        name, other = work.life.id, clash.first.request_id
+        who = f"request {name}" if other == name else f"requests {other} and {name}"
+        place = self._place(work, clash.slot)
+        self.fail("clash", f"{who} wrote different KV to {place} in one batch.", other, name)
 
     def _misread(self, work: Work, wrong: Misread) -> None:
         name, writer = work.life.id, wrong.writer
@@ -72,7 +79,7 @@ class KvIntegrity(Rule):
         whose = (
             "for another position or token" if writer.request_id == name else "for another prefix"
         )
-        if self.run.lives[writer.request_id].request.namespace != work.life.request.namespace:
+        if writer.namespace != work.life.request.namespace:
             whose = "in another namespace"
         self.fail(
             "foreign",
@@ -101,7 +108,7 @@ class KvIntegrity(Rule):
 
     def _was_computed(self, reader: Life, length: int) -> bool:
         wanted = reader.history.digests[length - 1 : length]
-        return any(
+        return self._forgetful or any(
             end >= length and life.history.digests[length - 1 : length] == wanted
             for life, end in self._computed.items()
             if life.request.rank == reader.request.rank

@@ -93,8 +93,8 @@ class ContinuousAdmission(Rule):
         if not self.exercised and self._due(rank):
             running = (life for life in rank.open.values() if life.furthest)
             self.exercised = any(life.tokens_left > self.run.patience for life in running)
-        if rank.index in self._waits and any(not work.life.furthest for work in ran.work):
-            del self._waits[rank.index]
+        if ran.starts:
+            self._waits.pop(rank.index, None)
 
     def on_step(self, turn: Turn) -> None:
         for rank in self.run.ranks:

@@ -1,6 +1,6 @@
 """Rules about what the client hears."""
 
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 from stepcheck_spec.facts import Life, Report, Turn
 from stepcheck_spec.records import Finish
@@ -30,25 +30,24 @@ class Outputs(Rule):
 
     def on_step(self, turn: Turn) -> None:
         for report in turn.reports:
-            life = report.life
-            if life is None:
-                self.fail(
-                    "sampled", f"an output names {report.request_id!r}, which was never submitted."
-                )
+            life, name = report.life, report.request_id
             if report.after_finish:
                 what = "more tokens" if report.tokens else "a second finish"
-                self.fail("once", f"request {life.id} reported {what} after its finish.", life.id)
+                self.fail("once", f"request {name} reported {what} after its finish.", name)
+            if life is None:
+                if name not in self.run.forgotten:
+                    self.fail("sampled", f"an output names {name!r}, which was never submitted.")
+                continue
+            if report.foreign is not None:
+                self._foreign(life, report, report.foreign)
             if report.tokens:
                 self.exercised = True
-                self._check_sampled(life, report)
                 self._check_overrun(life, report)
             if report.finish:
                 self._check_reason(life, report)
 
-    def _check_sampled(self, life: Life, report: Report) -> None:
-        at, own = report.foreign, life.history.tokens
-        if at is None:
-            return
+    def _foreign(self, life: Life, report: Report, at: int) -> NoReturn:
+        own = life.history.tokens
         token = report.tokens[at - len(life.request.prompt) - report.offset]
         truth = f"the model sampled {own[at]}" if at < len(own) else "nothing has been sampled"
         message = f"request {life.id} reported token {token} for position {at}, where {truth}."
@@ -60,6 +59,8 @@ class Outputs(Rule):
             most = request.max_tokens
             message = f"request {life.id} reported {total} tokens, and max_tokens is {most}."
             self.fail("overrun", message, life.id)
+        if request.stop_token is None:
+            return
         if request.stop_token in report.tokens[:-1] or _stopped(life, report.offset):
             message = (
                 f"request {life.id} reported tokens after its stop token {request.stop_token}."
@@ -96,9 +97,9 @@ class Refusal(Rule):
     exercised_when = "a request that fits reported its finish"
 
     def on_step(self, turn: Turn) -> None:
-        for report in turn.reports:
+        for report in turn.finishes:
             life = report.life
-            if not (report.finish and life and life.fits and life.aborted_at is None):
+            if not (life and life.fits and life.aborted_at is None):
                 continue
             self.exercised = True
             if report.finish not in _REFUSALS or _finishes_due(life, report):

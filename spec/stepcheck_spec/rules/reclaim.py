@@ -35,10 +35,16 @@ class Reclaim(Rule):
         for work in ran.work:
             life = work.life
             if life.finished_at is not None:
-                self._check_after_finish(life)
+                self._check_after_finish(life.id, f"at step {life.finished_at}")
             if life.aborted_at is not None and self.run.step - life.aborted_at >= self.run.patience:
                 late = count(self.run.step - life.aborted_at, "step")
                 self.fail("after-abort", f"request {life.id} ran {late} after its abort.", life.id)
+        for row in ran.batch.rows if len(ran.work) < len(ran.batch.rows) else ():
+            name, finished = row.request_id, self.run.forgotten.get(row.request_id)
+            if finished:
+                self._check_after_finish(name, "long ago")
+            elif finished is not None:
+                self.fail("after-abort", f"request {name} ran long after its abort.", name)
 
     def on_step(self, turn: Turn) -> None:
         if turn.free_blocks is not None:
@@ -46,19 +52,19 @@ class Reclaim(Rule):
             self._free = turn.free_blocks
             for rank, free in zip(self.run.ranks, turn.free_blocks, strict=False):
                 self._check_blocks(rank, self.run.config.num_blocks - free)
-        for report in turn.reports:
-            if report.finish and report.life and report.life.last:
+        for report in turn.finishes:
+            if report.life and report.life.last:
                 self._check_last_request(report.life, report)
 
-    def _check_after_finish(self, life: Life) -> None:
-        self._late_rows[life.id] += 1
-        late, overlap = self._late_rows[life.id], self.run.config.overlap
+    def _check_after_finish(self, name: str, when: str) -> None:
+        self._late_rows[name] += 1
+        late, overlap = self._late_rows[name], self.run.config.overlap
         if late > overlap:
             self.fail(
                 "after-finish",
-                f"request {life.id} got {count(late, 'row')} after its finish was reported "
-                f"at step {life.finished_at}, and overlap is {overlap}.",
-                life.id,
+                f"request {name} got {count(late, 'row')} after its finish was reported "
+                f"{when}, and overlap is {overlap}.",
+                name,
             )
 
     def _check_blocks(self, rank: Rank, used: int) -> None:
@@ -71,7 +77,7 @@ class Reclaim(Rule):
         ]
         if rank.holders:
             excuse = f"the requests that may hold any need at most {rank.holder_blocks}"
-        elif gone:
+        elif gone or self.run.forgotten:
             excuse = f"its last request ended more than {self.run.patience} quiet steps ago"
         else:
             excuse = "it has had no request"

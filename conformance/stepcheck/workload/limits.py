@@ -1,0 +1,59 @@
+"""The config under which an engine gets a workload."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stepcheck.errors import InputError
+from stepcheck.variant import Variant, config_changes
+from stepcheck.workload.traffic import Workload
+from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Config
+
+BUDGET, SEATS, BLOCK_SIZE, POOL_TOKENS = 8192, 256, 16, 2**19
+_LONGEST = 2**21
+
+
+def configure(
+    variant: Variant, workload: Workload, flags: Mapping[str, Any], may_fit: bool
+) -> tuple[Config, list[str]]:
+    """What the user set, with defaults that fit the file, and what the engine's `fit` changed."""
+    subject = variant.subject
+    asked = {name: value for name, value in flags.items() if value is not None}
+    longest = int(workload.sizes.max())
+    for reserve in (1.02, 2.5):  # Some engines serve less than they are configured for.
+        wanted = variant.override(_with_defaults(variant, workload, asked, longest * reserve + 64))
+        config = subject.fit(wanted)
+        if subject.largest_request(config) >= longest:
+            break
+    changes = list(config_changes(wanted, config))
+    set_by_user = {*asked, *variant.fields}
+    if not may_fit and any(getattr(config, name) != getattr(wanted, name) for name in set_by_user):
+        raise InputError(
+            f"{variant.label} cannot take these limits: it changes {'; '.join(changes)} "
+            "(--fit accepts that)"
+        )
+    largest = subject.largest_request(config)
+    if largest < longest and not (subject.has(Feature.OVERSIZE) and largest > 1):
+        raise InputError(
+            f"{workload.path}, line {workload.lines[workload.sizes.argmax()]}: this request has "
+            f"{longest:,} tokens, and under these limits {variant.label} takes at most {largest:,}"
+        )
+    return config, changes
+
+
+def _with_defaults(
+    variant: Variant, workload: Workload, asked: Mapping[str, Any], room: float
+) -> dict[str, Any]:
+    has, shares = variant.subject.has, bool(workload.segment_counts.any())
+    config = {
+        "max_batch_requests": SEATS,
+        "block_size": BLOCK_SIZE,
+        "max_model_len": min(max(2048, 1 << int(room).bit_length()), _LONGEST),
+        "chunked_prefill": has(Feature.CHUNKED_PREFILL),
+        "prefix_cache": shares and has(Feature.PREFIX_CACHE),
+        **asked,
+    }
+    sizes = variant.override({"max_batch_tokens": 1, "num_blocks": 1, **config})
+    whole_prompt = 0 if sizes.chunked_prefill else sizes.max_model_len
+    pool = max(POOL_TOKENS, 2 * sizes.max_model_len) // sizes.block_size
+    return {"max_batch_tokens": max(BUDGET, whole_prompt), "num_blocks": pool, **config}

@@ -1,0 +1,171 @@
+"""Times the steps of a run, and measures what its clients and its ranks went through."""
+
+from collections import Counter, defaultdict
+from operator import attrgetter
+
+from stepcheck.runner import Observer
+from stepcheck.workload.clock import Cost, Sender
+from stepcheck.workload.figures import Figures
+from stepcheck.workload.statistics import Histogram, Series
+from stepcheck_spec.checker import Checker
+from stepcheck_spec.events import Event, Ran, Stepped, Submitted
+from stepcheck_spec.facts import Life
+from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.records import Batch, Config, Output, Request, Row, Step
+
+_POOL_USE = "pool use, %"
+PLOTS = "output tokens per second", "requests without a row", "budget use, %", _POOL_USE
+_UNSENT, _UNEXPLAINED = "not yet submitted", "no reason given"
+_reason = attrgetter("reason")
+
+
+class Meter(Observer):
+    """It stops with the workload. The suite's checks after that are no part of the figures."""
+
+    def __init__(self, config: Config, cost: Cost, sender: Sender) -> None:
+        self.output_tokens = 0
+        self._series = Series(PLOTS)
+        self._config, self._cost, self._sender = config, cost, sender
+        self._totals: Counter[str] = Counter()
+        self._busy: defaultdict[int, float] = defaultdict(float)
+        """For each rank, the time that its batches have taken in this step."""
+        self._placeholders = [0] * config.ranks
+        self._pool_use = Histogram()
+        self._pool_sum = 0.0
+        self._first, self._between = Histogram(), Histogram()
+        self._waiting: defaultdict[str, float] = defaultdict(float)
+        self._arrived: dict[str, float] = {}
+        """The requests that have had no token yet."""
+        self._heard: dict[str, float] = {}
+        """When each of the others had its latest."""
+        self._recomputing: dict[str, int] = {}
+        """Where the latest row ended, of each request that is behind its furthest."""
+
+    @property
+    def done(self) -> bool:
+        sent_all = self._totals["requests"] == len(self._sender.workload)
+        return sent_all and not (self._arrived or self._heard)
+
+    def saw(self, event: Event, checker: Checker) -> None:
+        ledger = checker.ledger
+        if self.done:
+            return
+        match event:
+            case Ran(batch):
+                self._hear_batch(batch, ledger)
+            case Stepped(step):
+                self._hear_step(step, ledger)
+            case Submitted(request):
+                self._hear_request(request)
+
+    def figures(self) -> Figures:
+        totals, seconds = self._totals, self._sender.now
+        lanes = totals["steps"] * self._config.ranks or 1
+        worst = [each.quantile(1) for each in (self._first, self._between)]
+        peak = self._pool_use.quantile(1)
+        return Figures(
+            requests=totals["requests"],
+            refused=totals["refused"],
+            prompt_tokens=totals["prompt"],
+            output_tokens=self.output_tokens,
+            steps=totals["steps"],
+            rows=totals["rows"],
+            modelled_seconds=seconds,
+            tokens_per_second=self.output_tokens / (seconds or 1),
+            first_token_median=self._first.quantile(0.5),
+            first_token_p99=self._first.quantile(0.99),
+            between_tokens_median=self._between.quantile(0.5),
+            between_tokens_p99=self._between.quantile(0.99),
+            longest_wait=max(filter(None, worst), default=None),
+            preemptions=totals["preemptions"],
+            recomputed_tokens=totals["recomputed"],
+            prefix_hit_rate=totals["cached"] / (totals["started"] or 1),
+            budget_use=totals["tokens"] / (lanes * self._config.max_batch_tokens),
+            pool_use=None if peak is None else self._pool_sum / totals["counted"],
+            pool_use_peak=peak,
+            placeholder_steps=self._placeholders,
+            waiting_seconds={why: each for why, each in sorted(self._waiting.items()) if each},
+        )
+
+    def plots(self) -> dict[str, list[tuple[float, float]]]:
+        points = self._series.points(self._sender.now)
+        if not self._totals["counted"]:
+            del points[_POOL_USE]
+        return points
+
+    def _hear_request(self, request: Request) -> None:
+        arrival = float(self._sender.workload.arrivals[self._totals["requests"]])
+        self._totals.update(requests=1, prompt=len(request.prompt))
+        self._arrived[request.id] = arrival
+        self._waiting[_UNSENT] += self._sender.now - arrival
+
+    def _hear_batch(self, batch: Batch, ledger: Ledger) -> None:
+        self._busy[batch.rank] += self._cost.seconds(batch)
+        for row in batch.rows:
+            life = ledger.open.get(row.request_id)
+            if life and (row.start != life.furthest or not row.start):
+                self._hear_jump(row, life)
+
+    def _hear_jump(self, row: Row, life: Life) -> None:
+        """A first row, or one that does not begin where the request had got to."""
+        end, totals = row.start + len(row.tokens) - row.num_drafts, self._totals
+        if not life.furthest:
+            totals.update(started=len(life.request.prompt), cached=row.start)
+        totals["preemptions"] += row.start < self._recomputing.pop(life.id, life.furthest)
+        totals["recomputed"] += max(min(end, life.furthest) - row.start, 0)
+        if end < life.furthest:
+            self._recomputing[life.id] = end
+
+    def _hear_step(self, step: Step, ledger: Ledger) -> None:
+        config, sender, totals = self._config, self._sender, self._totals
+        start, seconds = sender.now, max(self._busy.values(), default=self._cost.batch_ms / 1000)
+        rows = tokens = 0
+        for rank in ledger.ranks:
+            rows, tokens = rows + rank.rows, tokens + rank.tokens
+            self._placeholders[rank.index] += bool(rank.passes) and not rank.rows
+        totals["steps"] += 1
+        totals["rows"] += rows
+        totals["tokens"] += tokens
+        rowless = max(len(ledger.open) - rows, 0)
+        self._hear_reasons(step, rowless, seconds)
+        waiting = rowless + sender.backlog
+        self._busy.clear()
+        sender.now += seconds
+        emitted = self._hear_outputs(step.outputs, ledger)
+        budget = 100 * tokens / (config.max_batch_tokens * config.ranks)
+        self._series.add(start, seconds, emitted / seconds, waiting, budget, 100 * self._pool(step))
+
+    def _hear_reasons(self, step: Step, rowless: int, seconds: float) -> None:
+        if step.excluded:
+            for reason, requests in Counter(map(_reason, step.excluded.values())).items():
+                self._waiting[str(reason)] += requests * seconds
+        self._waiting[_UNEXPLAINED] += max(rowless - len(step.excluded), 0) * seconds
+
+    def _pool(self, step: Step) -> float:
+        if not step.free_blocks:
+            return 0
+        pool, free = self._config.num_blocks, step.free_blocks
+        share = 1 - sum(free) / (pool * len(free))
+        self._pool_use.add(1 - min(free) / pool)
+        self._pool_sum += share
+        self._totals["counted"] += 1
+        return share
+
+    def _hear_outputs(self, outputs: tuple[Output, ...], ledger: Ledger) -> int:
+        now, heard = self._sender.now, self._heard
+        ids = [output.request_id for output in outputs if output.tokens]
+        for before, requests in Counter(map(heard.get, ids)).items():
+            if before is not None:
+                self._between.add(now - before, requests)
+        for id in self._arrived.keys() & ids:
+            self._first.add(now - self._arrived.pop(id))
+        heard.update(dict.fromkeys(ids, now))
+        emitted = sum([len(output.tokens) for output in outputs])
+        self.output_tokens += emitted
+        for output in [output for output in outputs if output.finish]:
+            id, life = output.request_id, ledger.open.get(output.request_id)
+            for notes in (heard, self._arrived, self._recomputing):
+                notes.pop(id, None)
+            if life and life.reported + len(output.tokens) < life.request.max_tokens:
+                self._totals["refused"] += 1
+        return emitted
