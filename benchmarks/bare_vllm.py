@@ -40,10 +40,12 @@ def rows_and_seconds(workload: Workload, config: Config) -> tuple[int, float]:
             ModelRunnerOutput,
             req_ids=list(plan.num_scheduled_tokens),
             req_id_to_index={id: index for index, id in enumerate(plan.num_scheduled_tokens)},
-            sampled_token_ids=[[2] * (each.num_computed_tokens >= each.num_tokens) for each in batch],
+            sampled_token_ids=[
+                [2] * (each.num_computed_tokens >= each.num_tokens) for each in batch
+            ],
         )
         context = sum(each.num_computed_tokens for each in batch)
-        now += cost.of(plan.total_num_scheduled_tokens, context)
+        now += cost.seconds(plan.total_num_scheduled_tokens, context)
         rows += len(batch)
 
         started = time.process_time()

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,16 +57,23 @@ def implied_hit_rate(file: Path, first: int, block_size: int = 16) -> float:
 
 
 def azure(file: Path) -> None:
-    whole = simulate(file, "reference")
-    tenth = simulate(file, "reference", "--first", whole.result["requests"] // 10)
-    print(f"reference, {whole}\nreference, {tenth}")
+    """A shared machine's speed drifts, so the two that are compared take turns on one core."""
+    workload = load(file, Columns(), 512)
+    config = Config(8192, 256, 16, 32_768, 16_384, chunked_prefill=True)
+    tenth = simulate(file, "reference", "--first", len(workload) // 10)
+    print(f"reference, {tenth}\nvllm, {simulate(file, 'vllm', '--first', 2000)}", flush=True)
+
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(simulate, file, "reference")
+        from benchmarks.bare_vllm import rows_and_seconds
+
+        rows, seconds = rows_and_seconds(workload, config)
+    whole = running.result()
+    assert Config(**whole.result["config"]) == config
+    print(f"reference, sharing its core, {whole}")
     time_ratio, memory_ratio = whole.cpu / tenth.cpu, whole.megabytes / tenth.megabytes
-    print(f"ten times the requests: {time_ratio:.1f} times the time, {memory_ratio:.2f} the memory")
-    print(f"vllm, {simulate(file, 'vllm', '--first', 2000)}", flush=True)
-
-    from benchmarks.bare_vllm import rows_and_seconds
-
-    rows, seconds = rows_and_seconds(load(file, Columns(), 512), Config(**whole.result["config"]))
+    print(f"ten times the requests: {time_ratio:.1f} times the CPU, {memory_ratio:.2f} the memory")
     ours, theirs = whole.result["rows"] / whole.cpu, rows / seconds
     print(f"rows per CPU s: {ours:,.0f}; vLLM's bare scheduler {theirs:,.0f}; {ours / theirs:.2f}x")
 

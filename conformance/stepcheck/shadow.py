@@ -4,8 +4,9 @@ Stored scenarios rely on these functions, so changing one needs a new scenario f
 """
 
 from stepcheck_spec import digests
+from stepcheck_spec.facts import Work
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Batch, Row, Sampled
+from stepcheck_spec.records import Batch, Sampled
 
 VOCABULARY = (2, 3, 4, 5)
 """So small that one request's outputs often continue another's prompt."""
@@ -28,21 +29,21 @@ def continuation(namespace: str | None, prompt: tuple[int, ...], count: int) -> 
 
 def answer(batch: Batch, ledger: Ledger) -> tuple[Sampled, ...]:
     """One result per row, for a row that makes no sense too."""
-    return tuple([_answer(row, ledger) for row in batch.rows])
-
-
-def _answer(row: Row, ledger: Ledger) -> Sampled:
     wanted = ledger.config.draft_tokens
-    life = ledger.owner(row)
-    if life is None:
-        return Sampled(VOCABULARY[:1], VOCABULARY[:1] * wanted)
-    own = len(row.tokens) - row.num_drafts
-    position = row.start + own
-    digest = life.history.digests[position - 1]
-    if not wanted and not row.num_drafts:
-        return _ALONE[next_token(digest)]
+    results = [Sampled(VOCABULARY[:1], VOCABULARY[:1] * wanted)] * len(batch.rows)
+    for work in ledger.examine(batch).work:
+        digest = work.life.history.digests[work.own_end - 1]
+        if wanted or work.row.num_drafts:
+            results[work.index] = _with_drafts(work, digest, wanted)
+        else:
+            results[work.index] = _ALONE[next_token(digest)]
+    return tuple(results)
+
+
+def _with_drafts(work: Work, digest: int, wanted: int) -> Sampled:
+    row, position = work.row, work.own_end
     tokens = [next_token(digest)]
-    for draft in row.tokens[own:]:
+    for draft in row.tokens[position - row.start :]:
         if draft != tokens[-1]:
             break
         digest = digests.extend(digest, position, draft)

@@ -30,22 +30,25 @@ def _term(position: Any, token: Any) -> Any:
     return word ^ (word >> 31)
 
 
+_EARLY_POSITIONS, _SMALL_TOKENS = 2**14, 6
+_SMALL_TERMS = array(
+    "Q", _term(*np.indices((_EARLY_POSITIONS, _SMALL_TOKENS), dtype=np.uint64)).tobytes()
+)
+"""The shadow model samples only small tokens, so most terms can be looked up."""
+
+
 @lru_cache(maxsize=1024)
 def origin(namespace: str | None) -> int:
     """The digest of the empty prefix."""
     return int.from_bytes(blake2b(ascii(namespace).encode(), digest_size=8).digest())
 
 
-@lru_cache(maxsize=2**16)
-def _one_term(position: int, token: int) -> int:
-    """The shadow model samples so few tokens that a long run keeps asking for the same terms."""
-    term: int = _term(int(position), int(token))
-    return term
-
-
 def extend(digest: int, position: int, token: int) -> int:
     """The digest of a prefix of `position` tokens, once `token` follows it."""
-    return (digest + _one_term(position, token)) & _MASK
+    if 0 <= token < _SMALL_TOKENS and position < _EARLY_POSITIONS:
+        return (digest + _SMALL_TERMS[position * _SMALL_TOKENS + token]) & _MASK
+    term: int = _term(int(position), int(token))
+    return (digest + term) & _MASK
 
 
 def chain(digest: int, position: int, tokens: Sequence[int]) -> Digests:
@@ -58,5 +61,5 @@ def of_prompt(namespace: str | None, prompt: Sequence[int]) -> Digests:
     """The digest after each token of a prompt."""
     if len(prompt) < _WORTH_NUMPY:
         return chain(origin(namespace), 0, prompt)
-    terms = _term(np.arange(len(prompt), dtype=np.uint64), np.array(prompt, dtype=np.uint64))
+    terms = _term(np.arange(len(prompt), dtype=np.uint64), np.asarray(array("Q", prompt)))
     return array("Q", (terms.cumsum() + np.uint64(origin(namespace))).tobytes())

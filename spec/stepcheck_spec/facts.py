@@ -29,6 +29,8 @@ class Life:
     """Where the tokens begin that its previous row was the first to sample."""
     table: tuple[int, ...] = ()
     """The blocks or slots of its previous row."""
+    reach: int = 0
+    """How far steady rows can take it: 0, or the end of its block table or of the model."""
     reported: int = 0
     aborted_at: int | None = None
     finished_at: int | None = None
@@ -66,6 +68,11 @@ class Work:
     """How many slots one entry of `table` names."""
     kept: int
     """How many leading entries of `table` are known to be those of the request's previous row."""
+    steady: bool
+    """It only feeds an open request its newest token, under the same block table, which has room.
+
+    Nearly all rows of a long run are, and what held for the row before holds for such a one too.
+    """
 
 
 @define(eq=False)
@@ -74,6 +81,8 @@ class Pass:
 
     batch: Batch
     work: list[Work]
+    novel: list[Work]
+    """The work that is not steady."""
     starts: list[Life]
     """The requests that get their first row."""
     tokens: int = 0
@@ -101,7 +110,10 @@ class Report:
 class Turn:
     """A whole step."""
 
+    routine: int
+    """How many outputs were just a request's next token, with no stop token and no end near."""
     reports: list[Report]
+    """The other outputs."""
     finishes: list[Report]
     """Those of the reports that have a finish."""
     free_blocks: tuple[int, ...] | None

@@ -34,14 +34,28 @@ class History:
             values += digests.chain(values[-1], row.start + own, row.tokens[own:])
         return values
 
-    def record(self, position: int, sampled: Sequence[int]) -> None:
-        """Note what the model sampled, from `position` on."""
-        for token in sampled:
-            if position >= len(self.tokens) or self.tokens[position] != token:
-                if position < self.settled:
-                    return
-                self._follow(position, token)
-            position += 1
+    def record(self, position: int, sampled: Sequence[int]) -> int | None:
+        """Note what the model sampled, from `position` on. Returns where new positions begin."""
+        known = len(self.tokens)
+        if position == known >= self.settled and len(sampled) == 1:
+            self.digests.append(digests.extend(self.digests[-1], position, sampled[0]))
+            self.tokens.append(sampled[0])
+            return known
+        for at, token in enumerate(sampled, position):
+            if at < len(self.tokens) and self.tokens[at] == token:
+                continue
+            if at < self.settled:
+                break
+            self._follow(at, token)
+        return known if len(self.tokens) > known else None
+
+    def settle(self, reported: tuple[int, ...]) -> bool:
+        """Take an output if it is the next token alone, and say whether it was."""
+        at = self.settled
+        if at < len(self.tokens) and reported == (self.tokens[at],):
+            self.settled = at + 1
+            return True
+        return False
 
     def first_foreign(self, start: int, tokens: Sequence[int]) -> int | None:
         """The first position at which `tokens` are not the request's own, if there is one."""

@@ -37,6 +37,7 @@ class Ledger:
         self._remembered = 0
         self._quiet_steps = 0
         self._quiet = True
+        self._examined: Pass | None = None
 
     def blocks_for(self, tokens: int) -> int:
         return -(-tokens // self.config.block_size)
@@ -75,33 +76,42 @@ class Ledger:
             self._end(life)
             life.aborted_at = self.step
 
-    def owner(self, row: Row) -> Life | None:
-        """The request whose own tokens a row carries, or None if the row makes no sense."""
-        life = self.lives.get(row.request_id)
-        own = len(row.tokens) - row.num_drafts
-        if life is None or row.start < 0 or row.num_drafts < 0 or own < 1:
-            return None
-        return life if life.history.first_foreign(row.start, row.tokens[:own]) is None else None
-
     def examine(self, batch: Batch) -> Pass:
-        """Read a batch against the past. The rules see it before `apply` changes that past."""
-        ran = Pass(batch, [], [])
+        """Read a batch against the past. The model and the rules see it before `apply`."""
+        if self._examined and self._examined.batch is batch:
+            return self._examined
+        ran = self._examined = Pass(batch, [], [], [])
+        size, phase = self.config.block_size, None if self.config.prefix_cache else _DECODE
         for index, row in enumerate(batch.rows):
             ran.tokens += len(row.tokens)
-            life = self.owner(row)
+            life, start = self.lives.get(row.request_id), row.start
             if life is None or life.request.rank != batch.rank:
                 continue
-            work = self._work(index, row, life)
-            ran.work.append(work)
-            if not life.furthest:
-                ran.starts.append(life)
-            if work.phase is _PREFILL:
-                ran.prefill = ran.prefill or work
-            elif work.phase is _DECODE:
-                ran.decode = ran.decode or work
+            table, own, end = life.table, life.history.tokens, start + 1
+            if (
+                start == life.fresh_from == life.furthest < life.reach
+                and len(own) == end
+                and row.tokens == (own[start],)
+                and (row.blocks is table or row.blocks == table)
+                and row.slots is row.write_slots is None
+                and row.num_drafts == 0
+            ):
+                ran.work.append(
+                    Work(index, row, life, end, end, phase, table, size, len(table), True)
+                )
+            elif work := self._novel(index, row, life):
+                ran.work.append(work)
+                ran.novel.append(work)
+                if not life.furthest:
+                    ran.starts.append(life)
+                if work.phase is _PREFILL:
+                    ran.prefill = ran.prefill or work
+        if phase:
+            ran.decode = next((work for work in ran.work if work.phase is _DECODE), None)
         return ran
 
     def apply(self, ran: Pass, results: Sequence[Sampled]) -> None:
+        self._examined = None
         if 0 <= ran.batch.rank < len(self.ranks):
             rank = self.ranks[ran.batch.rank]
             rank.passes.append(ran)
@@ -110,14 +120,17 @@ class Ledger:
         if ran.prefill:
             self._quiet = False
         for work in ran.work:
-            life, history = work.life, work.life.history
-            known = len(history.tokens)
-            history.record(work.own_end, results[work.index].tokens)
-            life.fresh_from = known if len(history.tokens) > known else None
-            if work.own_end > life.furthest:
-                life.furthest = work.own_end
+            life, end = work.life, work.own_end
+            life.fresh_from = life.history.record(end, results[work.index].tokens)
             life.last_row_at = self.step
+            if end > life.furthest:
+                life.furthest = end
+        for work in ran.novel:
+            life, row = work.life, work.row
             life.table = work.table or ()
+            plain = row.slots is None and not life.ended
+            room = min(len(life.table) * work.width, self.config.max_model_len)
+            life.reach = room if plain else 0
 
     def close_step(self, step: Step) -> Turn:
         """Take in a step's outputs. The rules see the step after this, and before `next_step`."""
@@ -125,9 +138,22 @@ class Ledger:
         while self.lingering and self.lingering[0][0] < self._quiet_steps:
             _, rank, request_id = self.lingering.popleft()
             rank.holder_blocks -= rank.holders.pop(request_id)
-        reports = [self._report(out) for out in step.outputs if out.tokens or out.finish]
+        routine, reports = 0, []
+        for output in step.outputs:
+            life = self.open.get(output.request_id)
+            if (
+                life
+                and not output.finish
+                and life.request.stop_token is None
+                and life.reported < life.request.max_tokens
+                and life.history.settle(output.tokens)
+            ):
+                life.reported += 1
+                routine += 1
+            elif output.tokens or output.finish:
+                reports.append(self._report(output))
         finishes = [report for report in reports if report.finish]
-        return Turn(reports, finishes, step.free_blocks, step.excluded, self._quiet)
+        return Turn(routine, reports, finishes, step.free_blocks, step.excluded, self._quiet)
 
     def next_step(self) -> None:
         self.step += 1
@@ -145,24 +171,25 @@ class Ledger:
         self.forgotten[life.id] = life.finished_at is not None
         return life
 
-    def _work(self, index: int, row: Row, life: Life) -> Work:
-        end = row.start + len(row.tokens)
-        own_end = end - row.num_drafts
-        table, width = (
-            (row.slots, 1) if row.blocks is None else (row.blocks, self.config.block_size)
-        )
-        before = life.table
-        extends = table is before or (table is not None and table[: len(before)] == before)
-        phase = self._phase(life, row.start, own_end)
-        kept = len(before) if extends else 0
-        return Work(index, row, life, own_end, end, phase, table, width, kept)
-
-    def _phase(self, life: Life, start: int, end: int) -> Kind | None:
-        if end - start > 1 or end < len(life.request.prompt):
-            return _PREFILL
-        if self.config.prefix_cache or life.fresh_from is None or start < life.fresh_from:
+    def _novel(self, index: int, row: Row, life: Life) -> Work | None:
+        """None unless the row carries the request's own tokens."""
+        start, own = row.start, len(row.tokens) - row.num_drafts
+        if start < 0 or row.num_drafts < 0 or own < 1:
             return None
-        return _DECODE
+        if life.history.first_foreign(start, row.tokens[:own]) is not None:
+            return None
+        phase: Kind | None = _DECODE
+        if own > 1 or start + own < len(life.request.prompt):
+            phase = _PREFILL
+        elif self.config.prefix_cache or life.fresh_from is None or start < life.fresh_from:
+            phase = None
+        table, width, before = row.blocks, self.config.block_size, life.table
+        if table is None:
+            table, width = row.slots, 1
+        extends = table is before or (table is not None and table[: len(before)] == before)
+        kept = len(before) if extends else 0
+        end = start + len(row.tokens)
+        return Work(index, row, life, start + own, end, phase, table, width, kept, False)
 
     def _report(self, output: Output) -> Report:
         life = self.lives.get(output.request_id)
@@ -188,6 +215,7 @@ class Ledger:
         if life.ended:
             return
         rank, cost = self.ranks[life.request.rank], len(life.history.tokens) + _TOKENS_PER_LIFE
+        life.reach = 0
         del self.open[life.id], rank.open[life.id]
         self.lingering.append((self._quiet_steps + self.patience, rank, life.id))
         self._ended.append((self.step, cost, life))

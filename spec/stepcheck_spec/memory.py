@@ -2,7 +2,7 @@
 
 A row reads every position before its end, but the answer for a position can differ from last time
 only if its table entry or its block has changed. So a block tells its readers when something that
-they read is overwritten, and they read only that part again. To write through a table counts as
+they read is overwritten, and they read again from there. To write through a table counts as
 reading, so a decode costs one store, however long its context.
 """
 
@@ -15,20 +15,21 @@ from attrs import define, field
 from stepcheck_spec.digests import Digests
 from stepcheck_spec.facts import Work
 
+_CROWD = 256
 
-@define(eq=False)
-class Writer:
+
+class Writer(NamedTuple):
     """The row that wrote a slot."""
 
     request_id: str
     namespace: str | None
     step: int
-    batch: int
 
 
 class Misread(NamedTuple):
     """A position whose slot holds something else, or nothing if there is no writer."""
 
+    work: Work
     position: int
     slot: int
     writer: Writer | None
@@ -37,39 +38,59 @@ class Misread(NamedTuple):
 class Clash(NamedTuple):
     """A slot to which one batch wrote two different values."""
 
+    work: Work
     slot: int
     first: Writer
+
+
+@define(eq=False)
+class Launch:
+    """One batch. It is told from the others of its step by identity."""
+
+    step: int
 
 
 @define(eq=False)
 class Reader:
     """How much of one request's KV has been found right, and under which table."""
 
+    request_id: str
+    namespace: str | None
     width: int
     table: tuple[int, ...] = ()
+    """Empty once the request is forgotten."""
     verified: int = 0
-    stale: set[int] = field(factory=set)
-    """Entries of the table whose block has changed since."""
+    unread: list[tuple[int, int]] = field(factory=list)
+    """Spans before `verified` that the row at hand has yet to read."""
+    tail: "Block | None" = None
+    """The block of the position before `verified`, if the table is one of blocks."""
 
 
 @define(eq=False)
 class Block:
     values: Digests
-    writers: list[Writer | None]
-    readers: set[tuple[Reader, int]]
-    """Each with the entry of its table that names this block."""
-    last_batch: int = -1
+    authors: list[Reader | None]
+    launches: list[Launch | None]
+    readers: dict[Reader, int]
+    """Each with the first position that it found here."""
+    latest: Launch | None = None
     read: int = 0
     """No reader has looked at this offset or beyond, so appending there disturbs nobody."""
 
+    def writer(self, offset: int) -> Writer | None:
+        author, launch = self.authors[offset], self.launches[offset]
+        return author and launch and Writer(author.request_id, author.namespace, launch.step)
+
     def disturb(self) -> None:
-        for reader, entry in self.readers:
-            reader.stale.add(entry)
+        for reader, position in self.readers.items():
+            if position < reader.verified:
+                reader.verified = position
         self.readers.clear()
         self.read = 0
 
-    def watch(self, reader: Reader, entry: int, end: int) -> None:
-        self.readers.add((reader, entry))
+    def watch(self, reader: Reader, position: int, end: int) -> None:
+        if self.readers.setdefault(reader, position) > position:
+            self.readers[reader] = position
         if end > self.read:
             self.read = end
 
@@ -77,120 +98,138 @@ class Block:
 class Memory(dict[int, Block]):
     """Blocks by id. Ids are opaque, so a block exists from the moment that it is named."""
 
+    __slots__ = ("_launch", "_readers", "block_size")
+
     def __init__(self, block_size: int) -> None:
         self.block_size = block_size
         self._readers: dict[str, Reader] = {}
-        self._step = self._batch = 0
+        self._launch = Launch(0)
 
     def __missing__(self, block_id: int) -> Block:
         size = self.block_size
-        block = self[block_id] = Block(array("Q", bytes(8 * size)), [None] * size, set())
+        block = Block(array("Q", bytes(8 * size)), [None] * size, [None] * size, {})
+        self[block_id] = block
         return block
 
     def begin_batch(self, step: int) -> None:
-        self._step, self._batch = step, self._batch + 1
+        self._launch = Launch(step)
 
     def copy_block(self, source: int, destination: int) -> None:
-        block = self[destination]
-        block.disturb()
-        block.values, block.writers = self[source].values[:], self[source].writers[:]
+        old, new = self[source], self[destination]
+        new.disturb()
+        new.values, new.authors, new.launches = old.values[:], old.authors[:], old.launches[:]
 
-    def write(self, work: Work) -> Clash | None:
-        """Store a row's KV, through its write slots if it has them, or else through its table."""
-        row, life, table, width = work.row, work.life, work.table or (), work.width
-        reader = self._readers.get(life.id)
-        if reader is None or reader.width != width:
-            reader = self._readers[life.id] = Reader(width)
-        writer = Writer(life.id, life.request.namespace, self._step, self._batch)
-        if row.write_slots is not None:
-            runs = _runs(row.write_slots, 1, 0, len(row.tokens))
-        else:
-            if len(row.tokens) == 1:  # Most rows append one token, which is worth a short cut.
-                entry, offset = divmod(row.start, width)
-                block_id, offset = divmod(table[entry] * width + offset, self.block_size)
-                block = self[block_id]
-                if offset >= block.read and block.last_batch != self._batch:
-                    block.values[offset] = life.history.digests[row.start]
-                    block.writers[offset], block.last_batch = writer, self._batch
-                    block.watch(reader, entry, offset + 1)
-                    return None
-            runs = _runs(table, width, row.start, work.end)
-        values, clash, done = life.history.digests_of(row), None, 0
-        for entry, slot, count in runs:
-            block_id, first = divmod(slot, self.block_size)
-            block, part = self[block_id], values[done : done + count]
-            if block.last_batch == self._batch:
-                clash = clash or self._clash(block, first, slot, part)
-            self._store(block, first, part, writer)
-            if row.write_slots is None:
-                block.watch(reader, entry, first + count)
-            done += count
-        return clash
+    def write(self, rows: Sequence[Work]) -> Clash | None:
+        """Store each row's KV, through its write slots if it has them, or else its table."""
+        launch, size = self._launch, self.block_size
+        for work in rows:
+            life, start = work.life, work.row.start
+            reader = self._readers.get(life.id)
+            block, offset = reader and reader.tail, start % size
+            if (  # A short cut, for a token that goes where the row before left off.
+                work.steady
+                and reader
+                and block
+                and start == reader.verified
+                and 0 < offset == block.read
+                and block.latest is not launch
+            ):
+                block.values[offset], block.authors[offset] = life.history.digests[start], reader
+                block.launches[offset] = block.latest = launch
+                block.read, reader.verified = offset + 1, start + 1
+            elif clash := self._write_runs(self._prepare(reader, work), work):
+                return clash
+        return None
 
-    def read(self, work: Work) -> Misread | None:
-        """Find the first position that does not hold what the row needs there."""
-        reader, row, table = self._readers[work.life.id], work.row, work.table or ()
-        if work.kept < len(reader.table):
-            pairs = enumerate(zip(table, reader.table, strict=False))
-            reader.stale.update(entry for entry, (new, old) in pairs if new != old)
-        verified, reader.verified, reader.table = reader.verified, work.own_end, table
-        if reader.stale or verified < row.start or row.write_slots is not None:
-            return self._read_again(reader, work, min(verified, row.start))
+    def read(self, rows: Sequence[Work]) -> Misread | None:
+        """Once they are written, find the first position that does not hold what its row needs."""
+        for work in rows:
+            reader = self._readers[work.life.id]
+            if (reader.unread or reader.verified < work.end) and (
+                wrong := self._read(reader, work)
+            ):
+                return wrong
+            reader.verified = work.own_end
         return None
 
     def forget(self, request_id: str) -> None:
-        """Stop watching for a request that will not read again."""
         if reader := self._readers.pop(request_id, None):
-            for entry, address in enumerate(reader.table):
-                if block := self.get(address * reader.width // self.block_size):
-                    block.readers.discard((reader, entry))
-            reader.table = ()
+            reader.table, reader.tail = (), None
 
-    def _clash(self, block: Block, first: int, slot: int, values: Digests) -> Clash | None:
-        for offset, value in enumerate(values, first):
-            earlier = block.writers[offset]
-            if earlier and earlier.batch == self._batch and block.values[offset] != value:
-                return Clash(slot + offset - first, earlier)
+    def _prepare(self, reader: Reader | None, work: Work) -> Reader:
+        """Note what the row will have to read."""
+        row, life, table, width = work.row, work.life, work.table or (), work.width
+        if reader is None or reader.width != width:
+            reader = self._readers[life.id] = Reader(life.id, life.request.namespace, width)
+        verified = min(reader.verified, row.start)
+        if work.kept < len(reader.table):
+            pairs = enumerate(zip(table[: -(-verified // width)], reader.table, strict=False))
+            changed = (entry * width for entry, (new, old) in pairs if new != old)
+            reader.unread = [(first, min(first + width, verified)) for first in changed]
+        in_place = verified == row.start and row.write_slots is None
+        reader.table, reader.verified = table, work.end if in_place else verified
+        reader.tail = self[table[(work.own_end - 1) // width]] if row.blocks else None
+        return reader
+
+    def _write_runs(self, reader: Reader, work: Work) -> Clash | None:
+        row, size, launch = work.row, self.block_size, self._launch
+        if row.write_slots is None:
+            runs = _runs(reader.table, work.width, row.start, work.end)
+        else:
+            runs = _runs(row.write_slots, 1, 0, len(row.tokens))
+        values, done = work.life.history.digests_of(row), 0
+        for slot, count in runs:
+            block, first, part = self[slot // size], slot % size, values[done : done + count]
+            end = first + count
+            if block.latest is launch and (clash := self._clash(work, slot, part)):
+                return clash
+            if first < block.read and block.values[first:end] != part:
+                block.disturb()
+            block.values[first:end] = part
+            block.authors[first:end] = [reader] * count
+            block.launches[first:end] = [launch] * count
+            block.latest = launch
+            if row.write_slots is None:
+                block.watch(reader, row.start + done, end)
+            done += count
         return None
 
-    def _store(self, block: Block, first: int, values: Digests, writer: Writer) -> None:
-        end = first + len(values)
-        if first < block.read and block.values[first:end] != values:
-            block.disturb()
-        block.values[first:end] = values
-        block.writers[first:end] = [writer] * len(values)
-        block.last_batch = self._batch
+    def _clash(self, work: Work, slot: int, values: Digests) -> Clash | None:
+        block, first = self[slot // self.block_size], slot % self.block_size
+        for offset, value in enumerate(values, first):
+            if block.launches[offset] is self._launch and block.values[offset] != value:
+                earlier = block.writer(offset)
+                return earlier and Clash(work, slot + offset - first, earlier)
+        return None
 
-    def _read_again(self, reader: Reader, work: Work, verified: int) -> Misread | None:
-        """The stale entries, then all from `verified` on."""
-        history, start, width = work.life.history, work.row.start, work.width
-        spans = [(at * width, min((at + 1) * width, verified)) for at in sorted(reader.stale)]
-        reader.stale.clear()
-        for first, end in (*spans, (verified, start)):
-            if first < end and (wrong := self._compare(reader, first, history.digests[first:end])):
+    def _read(self, reader: Reader, work: Work) -> Misread | None:
+        history, start = work.life.history, work.row.start
+        verified, unread, reader.unread = min(reader.verified, start), reader.unread, []
+        reader.table = work.table or ()
+        for first, end in (*(span for span in unread if span[0] < verified), (verified, start)):
+            if wrong := self._compare(reader, work, first, history.digests[first:end]):
                 return wrong
-        return self._compare(reader, start, history.digests_of(work.row))
+        return self._compare(reader, work, start, history.digests_of(work.row))
 
-    def _compare(self, reader: Reader, start: int, expected: Digests) -> Misread | None:
-        done = 0
-        for entry, slot, count in _runs(reader.table, reader.width, start, start + len(expected)):
-            block_id, first = divmod(slot, self.block_size)
-            block = self[block_id]
+    def _compare(self, reader: Reader, work: Work, start: int, expected: Digests) -> Misread | None:
+        size, done = self.block_size, 0
+        for slot, count in _runs(reader.table, reader.width, start, start + len(expected)):
+            block, first = self[slot // size], slot % size
             found, wanted = block.values[first : first + count], expected[done : done + count]
             if found != wanted:
                 at = next(at for at in range(count) if found[at] != wanted[at])
-                return Misread(start + done + at, slot + at, block.writers[first + at])
-            block.watch(reader, entry, first + count)
+                return Misread(work, start + done + at, slot + at, block.writer(first + at))
+            block.watch(reader, start + done, first + count)
+            if not len(block.readers) % _CROWD:  # A system prompt's block is never overwritten.
+                block.readers = {each: at for each, at in block.readers.items() if each.table}
             done += count
         return None
 
 
-def _runs(
-    table: Sequence[int], width: int, position: int, end: int
-) -> Iterator[tuple[int, int, int]]:
-    """Split positions into runs of adjacent slots: the table entry, the first slot, the count."""
+def _runs(table: Sequence[int], width: int, position: int, end: int) -> Iterator[tuple[int, int]]:
+    """Split positions into runs of adjacent slots: the first slot, and the count."""
     while position < end:
-        entry, offset = divmod(position, width)
-        count = min(width - offset, end - position)
-        yield entry, table[entry] * width + offset, count
+        offset = position % width
+        count = width - offset if position - offset + width <= end else end - position
+        yield table[position // width] * width + offset, count
         position += count

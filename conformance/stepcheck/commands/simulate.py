@@ -32,7 +32,9 @@ _OPEN_PER_SEAT = 4
 _COST = Cost()
 
 
-def _amount(name: str, default: float | None, help: str, least: float = 0) -> Callable[[Command], Command]:
+def _amount(
+    name: str, default: float | None, help: str, least: float = 0
+) -> Callable[[Command], Command]:
     kind = click.FloatRange(least, 1e6)
     return click.option(name, default=default, type=kind, callback=finite, help=help)
 

@@ -1,5 +1,6 @@
 """Modelled time, and a client that sends a workload by it."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from attrs import define, frozen
@@ -7,7 +8,7 @@ from attrs import define, frozen
 from stepcheck.client import Cue
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Batch, Request
+from stepcheck_spec.records import Request
 
 _MOST_OPEN_TOKENS = 20_000_000
 
@@ -21,11 +22,7 @@ class Cost:
     context_ms: float = 0.00002
     """For each position whose KV a row reads."""
 
-    def seconds(self, batch: Batch) -> float:
-        tokens = sum([len(row.tokens) for row in batch.rows])
-        return self.of(tokens, tokens + sum([row.start for row in batch.rows]))
-
-    def of(self, tokens: int, context: int) -> float:
+    def seconds(self, tokens: int, context: int) -> float:
         return (self.batch_ms + self.token_ms * tokens + self.context_ms * context) / 1000
 
 
@@ -57,7 +54,7 @@ class Sender:
     @property
     def backlog(self) -> int:
         """The requests that have arrived, and have not been sent."""
-        return int(self.workload.arrivals.searchsorted(self.now, "right")) - self.sent
+        return bisect_right(self.workload.arrivals.data, self.now, self.sent) - self.sent
 
     def _send(self, ledger: Ledger) -> list[Request]:
         due = min(self.backlog, self.concurrency - len(ledger.open))

@@ -30,8 +30,7 @@ class Meter(Observer):
         self._busy: defaultdict[int, float] = defaultdict(float)
         """For each rank, the time that its batches have taken in this step."""
         self._placeholders = [0] * config.ranks
-        self._pool_use = Histogram()
-        self._pool_sum = 0.0
+        self._pool_sum = self._pool_peak = 0.0
         self._first, self._between = Histogram(), Histogram()
         self._waiting: defaultdict[str, float] = defaultdict(float)
         self._arrived: dict[str, float] = {}
@@ -62,7 +61,7 @@ class Meter(Observer):
         totals, seconds = self._totals, self._sender.now
         lanes = totals["steps"] * self._config.ranks or 1
         worst = [each.quantile(1) for each in (self._first, self._between)]
-        peak = self._pool_use.quantile(1)
+        counted = totals["counted"]
         return Figures(
             requests=totals["requests"],
             refused=totals["refused"],
@@ -81,8 +80,8 @@ class Meter(Observer):
             recomputed_tokens=totals["recomputed"],
             prefix_hit_rate=totals["cached"] / (totals["started"] or 1),
             budget_use=totals["tokens"] / (lanes * self._config.max_batch_tokens),
-            pool_use=None if peak is None else self._pool_sum / totals["counted"],
-            pool_use_peak=peak,
+            pool_use=self._pool_sum / counted if counted else None,
+            pool_use_peak=self._pool_peak if counted else None,
             placeholder_steps=self._placeholders,
             waiting_seconds={why: each for why, each in sorted(self._waiting.items()) if each},
         )
@@ -100,11 +99,12 @@ class Meter(Observer):
         self._waiting[_UNSENT] += self._sender.now - arrival
 
     def _hear_batch(self, batch: Batch, ledger: Ledger) -> None:
-        self._busy[batch.rank] += self._cost.seconds(batch)
-        for row in batch.rows:
-            life = ledger.open.get(row.request_id)
-            if life and (row.start != life.furthest or not row.start):
-                self._hear_jump(row, life)
+        ran = ledger.examine(batch)
+        context = sum([work.end for work in ran.work])
+        for work in ran.novel:
+            if work.row.start != work.life.furthest or not work.row.start:
+                self._hear_jump(work.row, work.life)
+        self._busy[batch.rank] += self._cost.seconds(ran.tokens, context)
 
     def _hear_jump(self, row: Row, life: Life) -> None:
         """A first row, or one that does not begin where the request had got to."""
@@ -146,26 +146,33 @@ class Meter(Observer):
             return 0
         pool, free = self._config.num_blocks, step.free_blocks
         share = 1 - sum(free) / (pool * len(free))
-        self._pool_use.add(1 - min(free) / pool)
+        self._pool_peak = max(self._pool_peak, 1 - min(free) / pool)
         self._pool_sum += share
         self._totals["counted"] += 1
         return share
 
     def _hear_outputs(self, outputs: tuple[Output, ...], ledger: Ledger) -> int:
         now, heard = self._sender.now, self._heard
-        ids = [output.request_id for output in outputs if output.tokens]
-        for before, requests in Counter(map(heard.get, ids)).items():
-            if before is not None:
-                self._between.add(now - before, requests)
-        for id in self._arrived.keys() & ids:
-            self._first.add(now - self._arrived.pop(id))
-        heard.update(dict.fromkeys(ids, now))
-        emitted = sum([len(output.tokens) for output in outputs])
+        emitted, previous = 0, []
+        for output in outputs:
+            id = output.request_id
+            if output.tokens:
+                emitted += len(output.tokens)
+                if id in heard:
+                    previous.append(heard[id])
+                elif id in self._arrived:
+                    self._first.add(now - self._arrived.pop(id))
+                heard[id] = now
+            if output.finish:
+                self._hear_finish(output, ledger)
+        for time in set(previous):
+            self._between.add(now - time, previous.count(time))
         self.output_tokens += emitted
-        for output in [output for output in outputs if output.finish]:
-            id, life = output.request_id, ledger.open.get(output.request_id)
-            for notes in (heard, self._arrived, self._recomputing):
-                notes.pop(id, None)
-            if life and life.reported + len(output.tokens) < life.request.max_tokens:
-                self._totals["refused"] += 1
         return emitted
+
+    def _hear_finish(self, output: Output, ledger: Ledger) -> None:
+        for notes in (self._heard, self._arrived, self._recomputing):
+            notes.pop(output.request_id, None)
+        life = ledger.open.get(output.request_id)
+        if life and life.reported + len(output.tokens) < life.request.max_tokens:
+            self._totals["refused"] += 1

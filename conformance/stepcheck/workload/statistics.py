@@ -1,66 +1,74 @@
 """Summaries whose size does not grow with the run."""
 
-from collections import Counter
+from collections import defaultdict
 from itertools import accumulate
+from math import exp, log
 
 import numpy as np
 from attrs import define, field
 
+_BINS_PER_LOG = 2000
 _MOST_POINTS = 240
+_AT_ONCE = 4096
 
 
 @define
 class Histogram:
-    """Of durations, each rounded to three digits."""
+    """Of durations, to three digits."""
 
-    _counts: Counter[float] = field(factory=Counter)
+    _counts: defaultdict[int, int] = field(factory=lambda: defaultdict(int))
 
     def add(self, seconds: float, times: int = 1) -> None:
-        self._counts[float(f"{seconds:.3g}")] += times
+        self._counts[round(log(seconds or 1e-12) * _BINS_PER_LOG)] += times
 
     def quantile(self, share: float) -> float | None:
         """The least value that at least `share` of all do not exceed."""
-        values, goal = sorted(self._counts), share * self._counts.total()
-        totals = zip(values, accumulate(map(self._counts.__getitem__, values)), strict=True)
-        return next((value for value, total in totals if total >= goal), None)
+        bins, goal = sorted(self._counts), share * sum(self._counts.values())
+        for at, total in zip(bins, accumulate(map(self._counts.__getitem__, bins)), strict=True):
+            if total >= goal:
+                return float(f"{exp(at / _BINS_PER_LOG):.3g}")
+        return None
 
 
-@define
 class Series:
     """Quantities over time, as means over equal intervals that widen as the run goes on."""
 
-    names: tuple[str, ...]
-    _width: float = 0.05
-    _sums: dict[int, list[float]] = field(factory=dict)
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names = names
+        self._width = 0.001
+        self._integrals = np.zeros((_MOST_POINTS, len(names)))
+        self._spells: list[tuple[float, ...]] = []
 
     def add(self, start: float, seconds: float, *values: float) -> None:
-        """The quantities had these values for so long."""
-        while start + seconds > self._width * _MOST_POINTS:
-            self._widen()
-        end = start + seconds
-        for at in range(int(start / self._width), int(end / self._width) + 1):
-            part = min(end, (at + 1) * self._width) - max(start, at * self._width)
-            self._add(at, [value * part for value in values])
+        """The quantities had these values for so long. Between such spells they are 0."""
+        self._spells.append((start, seconds, *values))
+        if len(self._spells) == _AT_ONCE:
+            self._integrate()
 
     def points(self, end: float) -> dict[str, list[tuple[float, float]]]:
         """For each name, the middle of each interval and the mean in it."""
-        starts = np.arange(0, end, self._width)
-        widths = np.minimum(self._width, end - starts)
-        sums = [self._sums.get(at, [0.0] * len(self.names)) for at in range(len(starts))]
+        self._integrate()
+        widths = np.clip(end - self._width * np.arange(_MOST_POINTS), 0, self._width)
+        used = np.flatnonzero(widths > self._width / 1000)
+        middles, means = (
+            used * self._width + widths[used] / 2,
+            self._integrals[used].T / widths[used],
+        )
         return {
-            name: [
-                (float(start + width / 2), float(each[place] / width))
-                for start, width, each in zip(starts, widths, sums, strict=True)
-                if width > 0
-            ]
-            for place, name in enumerate(self.names)
+            name: list(zip(middles.tolist(), values.tolist(), strict=True))
+            for name, values in zip(self._names, means, strict=True)
         }
 
-    def _add(self, at: int, amounts: list[float]) -> None:
-        sums = self._sums.get(at)
-        self._sums[at] = [a + b for a, b in zip(sums, amounts, strict=True)] if sums else amounts
-
-    def _widen(self) -> None:
-        sums, self._sums, self._width = self._sums, {}, 2 * self._width
-        for at, amounts in sums.items():
-            self._add(at // 2, amounts)
+    def _integrate(self) -> None:
+        if not self._spells:
+            return
+        starts, seconds, *quantities = np.array(self._spells).T
+        self._spells.clear()
+        while starts[-1] + seconds[-1] > self._width * _MOST_POINTS:
+            pairs = self._integrals[::2] + self._integrals[1::2]
+            self._integrals, self._width = np.vstack([pairs, 0 * pairs]), 2 * self._width
+        edges = self._width * np.arange(_MOST_POINTS + 1)
+        times = np.column_stack([starts, starts + seconds]).ravel()
+        for place, values in enumerate(quantities):
+            totals = np.column_stack([0 * values, values * seconds]).cumsum()
+            self._integrals[:, place] += np.diff(np.interp(edges, times, totals))

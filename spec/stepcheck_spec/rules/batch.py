@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from stepcheck_spec.facts import Life, Pass
-from stepcheck_spec.records import Row
+from stepcheck_spec.records import Batch, Row
 from stepcheck_spec.rules.base import Rule, count
 
 
@@ -28,18 +28,23 @@ class BatchShape(Rule):
             ranks = count(self.run.config.ranks, "rank")
             self.fail("request", f"a batch ran on rank {batch.rank}, and there is only {ranks}.")
         self.exercised |= bool(batch.rows)
-        doubtful = len(ran.work) < len(batch.rows)
+        if len({work.life for work in ran.work}) < len(batch.rows):
+            self._find_the_stray(batch)
+        for work in ran.novel:
+            self._check_extent(work.row, work.life)
+
+    def _find_the_stray(self, batch: Batch) -> None:
+        """Some row makes no sense, or is its request's second."""
         seen: set[str] = set()
-        for index, row in enumerate(batch.rows):
-            if doubtful and row.request_id in self.run.forgotten:
+        for row in batch.rows:
+            if row.request_id in self.run.forgotten:
                 continue  # Whether it may still run is for `reclaim` to judge.
-            life = self._life(row, batch.rank) if doubtful else ran.work[index].life
+            life = self._life(row, batch.rank)
             if row.request_id in seen:
                 self.fail("once", f"request {life.id} has two rows in one batch.", life.id)
             seen.add(row.request_id)
             self._check_extent(row, life)
-            if doubtful:
-                self._check_tokens(row, life)
+            self._check_tokens(row, life)
 
     def _life(self, row: Row, rank: int) -> Life:
         life = self.run.lives.get(row.request_id)

@@ -59,7 +59,7 @@ class CacheCapacity(Rule):
     _named: defaultdict[int, _Named] = field(factory=lambda: defaultdict(_Named))
 
     def on_batch(self, ran: Pass) -> None:
-        for work in ran.work:
+        for work in ran.novel:
             self._check_addresses(work)
             if work.table is not None and (work.kept < len(work.table) or work.row.write_slots):
                 self._name_slots(work, work.table[work.kept :], ran.batch.rank)

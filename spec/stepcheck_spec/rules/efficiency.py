@@ -102,10 +102,12 @@ class WorkConserving(Rule):
                 or rank.holder_blocks > config.num_blocks
             ):
                 continue
-            if not rank.open or not all(life.fits for life in rank.open.values()):
+            left_out = _left_out(self.run, rank)
+            if self.exercised and not left_out:
+                continue
+            if not all(life.fits for life in rank.open.values()):
                 continue
             self.exercised |= len(rank.open) > 1
-            left_out = _left_out(self.run, rank)
             if not left_out:
                 continue
             rowless = (life for life in rank.open.values() if life.last_row_at != self.run.step)

@@ -48,14 +48,12 @@ class KvIntegrity(Rule):
         memory.begin_batch(self.run.step)
         for source, destination in ran.batch.copies:
             memory.copy_block(source, destination)
-        rows = [work for work in ran.work if _is_addressed(work)]
-        for work in rows:
-            if clash := memory.write(work):
-                self._clash(work, clash)
+        rows = [work for work in ran.work if work.steady or _is_addressed(work)]
+        if clash := memory.write(rows):
+            self._clash(clash)
         self.exercised = self.exercised or any(work.row.start for work in rows)
-        for work in rows:
-            if wrong := memory.read(work):
-                self._misread(work, wrong)
+        if wrong := memory.read(rows):
+            self._misread(wrong)
         if not rows:
             self._check_hidden([work for work in ran.work if work.table is None])
 
@@ -65,14 +63,14 @@ class KvIntegrity(Rule):
         if self._computed.pop(life, 0) and self.run.config.prefix_cache:
             self._forgetful = True
 
-    def _clash(self, work: Work, clash: Clash) -> None:
-        name, other = work.life.id, clash.first.request_id
+    def _clash(self, clash: Clash) -> None:
+        name, other = clash.work.life.id, clash.first.request_id
         who = f"request {name}" if other == name else f"requests {other} and {name}"
-        place = self._place(work, clash.slot)
+        place = self._place(clash.work, clash.slot)
         self.fail("clash", f"{who} wrote different KV to {place} in one batch.", other, name)
 
-    def _misread(self, work: Work, wrong: Misread) -> None:
-        name, writer = work.life.id, wrong.writer
+    def _misread(self, wrong: Misread) -> None:
+        work, name, writer = wrong.work, wrong.work.life.id, wrong.writer
         read = f"request {name} read position {wrong.position} from {self._place(work, wrong.slot)}"
         if writer is None:
             self.fail("unwritten", f"{read}, which nothing has written{self._since}.", name)

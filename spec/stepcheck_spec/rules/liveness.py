@@ -50,7 +50,7 @@ class Progress(Rule):
             )
 
     def on_step(self, turn: Turn) -> None:
-        if turn.reports:
+        if turn.reports or turn.routine:
             self.exercised = True
             self._idle_since = self.run.step + 1
             self._recomputed = self._allowance = 0

@@ -29,6 +29,7 @@ class Outputs(Rule):
     exercised_when = "a token was reported"
 
     def on_step(self, turn: Turn) -> None:
+        self.exercised |= turn.routine > 0
         for report in turn.reports:
             life, name = report.life, report.request_id
             if report.after_finish:

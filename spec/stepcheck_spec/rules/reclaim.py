@@ -32,7 +32,7 @@ class Reclaim(Rule):
     _free: tuple[int, ...] | None = None
 
     def on_batch(self, ran: Pass) -> None:
-        for work in ran.work:
+        for work in ran.novel:
             life = work.life
             if life.finished_at is not None:
                 self._check_after_finish(life.id, f"at step {life.finished_at}")
