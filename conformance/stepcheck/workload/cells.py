@@ -6,12 +6,14 @@ import warnings
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from unicodedata import normalize
 
 from dateutil import parser
 
 from stepcheck.json_file import require
 
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,' \xa0\u202f\u2019])\d{3}(?:(?P=mark)\d{3})*")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[.,' \u2019])\d{3}(?:(?P=mark)\d{3})*")
+_GROUPED_DECIMAL = re.compile(rf"({_GROUPED.pattern})(?!(?P=mark))[.,](\d+)")
 _DECIMAL = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})(?![\d./-])")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -22,8 +24,10 @@ def number(cell: Any, separator: str, whole: bool) -> float | None:
     """None if it is no number. The file's separator says what a comma can be."""
     if isinstance(cell, bool) or not isinstance(cell, int | float | str):
         return None
-    text = str(cell).strip()
-    if isinstance(cell, str) and (grouped := _GROUPED.fullmatch(text)):
+    text = normalize("NFKC", str(cell)).strip()
+    if both := _GROUPED_DECIMAL.fullmatch(text):
+        text = f"{both[1].replace(both['mark'], '')}.{both[3]}"
+    elif isinstance(cell, str) and (grouped := _GROUPED.fullmatch(text)):
         mark = grouped["mark"]
         if mark not in ".," or text.count(mark) > 1 or (whole and mark == separator):
             return float(text.replace(mark, ""))
@@ -39,12 +43,16 @@ class Dates:
     """One column of dates. Only the whole column can tell 01/02 from 02/01."""
 
     def __init__(self) -> None:
+        self._surveyed = False
         self._zoned: bool | None = None
         self._day_first: bool | None = None
         self._doubtful: set[tuple[int, int, str]] = set()
 
     def survey(self, text: str) -> None:
         """Look at every cell before reading any."""
+        if not self._surveyed:
+            self._parse(text)  # Or a stray word on top would be blamed on the numbers below it.
+        self._surveyed = True
         if not (match := _DAY_AND_MONTH.search(text)):
             return
         first, second = int(match[1]), int(match[3])

@@ -166,7 +166,7 @@ class _Reader:
         ids = self._cell(column, row)
         if isinstance(ids, str):
             ids = re.findall(r"[^\s,;|\[\]'\"]+", ids)
-        listed = isinstance(ids, list) and all(type(each) in (int, str) for each in ids)
+        listed = isinstance(ids, list) and all(type(each) in (int, float, str) for each in ids)
         require(listed, f"{column} must be a list of ids")
         length, size = self._prompts[-1], self._prefix_block
         require(
@@ -174,5 +174,6 @@ class _Reader:
             f"{column} has {len(ids)} ids for {length} tokens; "
             f"if an id does not stand for {size} tokens, use --prefix-block",
         )
-        hashes = (blake2b(ascii(str(each)).encode(), digest_size=7) for each in ids)
+        names = (ascii(str(each).removesuffix(".0")) for each in ids)
+        hashes = (blake2b(name.encode(), digest_size=7) for name in names)
         return [int.from_bytes(each.digest()) for each in hashes]

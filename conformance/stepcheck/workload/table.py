@@ -39,17 +39,34 @@ def read(path: Path, wanted: Collection[str]) -> Table:
     top = list(islice(((at, line) for at, line in enumerate(lines) if _says(line)), _HEADER_WITHIN))
     if not top:
         raise InputError(f"{path}: the file is empty")
-    if top[0][1].lstrip().startswith("["):
-        raise InputError(f"{path}, line {top[0][0] + 1}: expected one JSON object a line, no array")
-    if top[0][1].lstrip().startswith("{"):
-        first, columns = next(_objects(path, lines, wanted))
-        return Table(list(columns), first, ",", _objects(path, lines, wanted))
+    for at, line in top:
+        if re.match(r"\s*\[\s*({|$)", line):
+            raise InputError(f"{path}, line {at + 1}: expected one JSON object a line, no array")
+        if line.lstrip().startswith("{"):
+            first, columns = next(_objects(path, lines, at, wanted))
+            return Table(list(columns), first, ",", _objects(path, lines, at, wanted))
+        if "}" in line:  # No title, but perhaps a damaged request.
+            break
+    return _delimited(path, lines, top, wanted)
+
+
+def _delimited(
+    path: Path, lines: list[str], top: list[tuple[int, str]], wanted: Collection[str]
+) -> Table:
     with blaming(path):
         headers = [(at, mark, _names(line, mark)) for at, line in top for mark in _SEPARATORS]
-    at, mark, names = max(headers, key=lambda each: (len({*each[2]} & {*wanted}), len(each[2])))
+    at, mark, names = max(headers, key=lambda each: _likeness(each[2], wanted))
     with blaming(f"{path}, line {at + 1}"):
         _require_distinct(names, wanted)
+    for above, its_mark, cells in headers:
+        numbers = [cell for name, cell in zip(names, cells, strict=False) if name in wanted]
+        if above < at and its_mark == mark and sum(map(str.isdigit, numbers)) > 1:
+            raise InputError(f"{path}, line {above + 1}: a request comes before the header")
     return Table(names, at + 1, mark, _rows(path, lines, at + 1, mark, names))
+
+
+def _likeness(names: list[str], wanted: Collection[str]) -> tuple[int, int]:
+    return len({*names} & {*wanted}), sum(not name.isdigit() for name in names)
 
 
 def _lines(path: Path) -> list[str]:
@@ -100,9 +117,9 @@ def _rows(
 
 
 def _objects(
-    path: Path, lines: list[str], wanted: Collection[str]
+    path: Path, lines: list[str], start: int, wanted: Collection[str]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(islice(lines, start, None), start + 1):
         if line.strip():
             with blaming(f"{path}, line {number}"):
                 row = json_file.parse(line.encode())

@@ -1,0 +1,36 @@
+"""Engines that go wrong only well into a workload."""
+
+import os
+
+from attrs import evolve
+
+from stepcheck_adapters.reference import Reference
+
+
+class Overshoots(Reference):
+    """One token over the budget, which takes a burst to show."""
+
+    def __init__(self, config, executor):
+        super().__init__(evolve(config, max_batch_tokens=config.max_batch_tokens + 1), executor)
+
+
+class Dies(Reference):
+    def submit(self, request):
+        if len(request.prompt) == 777:
+            os._exit(3)
+        super().submit(request)
+
+
+class Changeable(Reference):
+    """It keeps every rule with any number of seats."""
+
+    profile = evolve(
+        Reference.profile,
+        features=["chunked_prefill"],
+        promises=(),
+        waivers={"exclusion-reason": "it has fewer seats", "continuous-admission": "so has it"},
+    )
+    seats = 256
+
+    def __init__(self, config, executor):
+        super().__init__(evolve(config, max_batch_requests=self.seats), executor)
