@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from stepcheck.cli import main
 from stepcheck.commands import generate as command
+from tests.command import stepcheck
 
 
 @pytest.fixture
@@ -152,11 +153,11 @@ def free_port():
 
 
 def test_under_torchrun_the_output_appears_once_and_in_order(checkpoint, file):
-    flags = "--json", "--device", "cpu", "--max-batch-requests", 2
+    flags, record = ("--json", "--device", "cpu", "--max-batch-requests", 2), file.with_name("run")
     launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}".split()
     launcher = [sys.executable, "-m", "torch.distributed.run", *launcher]
     ranks = subprocess.run(
-        [*launcher, "-m", "stepcheck", *arguments(checkpoint, file, *flags)],
+        [*launcher, "-m", "stepcheck", *arguments(checkpoint, file, *flags, "--record", record)],
         env=os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,
@@ -165,3 +166,23 @@ def test_under_torchrun_the_output_appears_once_and_in_order(checkpoint, file):
     assert ranks.returncode == 0, ranks.stderr
     assert ranks.stdout == run(checkpoint, file, *flags).stdout
     assert ranks.stderr.count("2 ranks") == 1
+    checked = stepcheck("check", record).output
+    assert "conforms:" in checked
+    assert "dp-step-type" not in checked
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--overlap 1 --temperature 1 --max-batch-tokens 7",
+        "--draft-tokens 2 --policy phased",
+        "--policy static --max-batch-requests 2",
+    ],
+)
+def test_a_recorded_run_gives_the_same_text_and_conforms(checkpoint, file, prompts, flags):
+    record = file.with_name("run.jsonl.gz")
+    recorded = run(checkpoint, file, *flags.split(), "--record", record)
+    assert recorded.stdout == run(checkpoint, file, *flags.split()).stdout
+    checked = stepcheck("check", record).output
+    assert f"conforms: {len(prompts)} requests" in checked
+    assert "kv-integrity" not in checked

@@ -97,7 +97,9 @@ def test_every_token_is_served(engine, flags):
 def test_what_does_not_fit_is_never_dropped_in_silence():
     file = vidur((0, 5, 1), (1, 100, 1))
     assert simulate(file, "--max-model-len", 50)["refused"] == 1
-    refusal = simulate(file, "--max-model-len", 50, engine="tests.workloads.engines:Changeable", status=2)
+    refusal = simulate(
+        file, "--max-model-len", 50, engine="tests.workloads.engines:Changeable", status=2
+    )
     assert "vidur.csv, line 3: this request has 101 tokens" in refusal
     assert "ranks from 2 to 1" in simulate(file, "--ranks", 2, engine=MINIMAL, status=2)
 
@@ -148,7 +150,7 @@ def test_engines_are_compared_in_a_table_and_in_plots(tmp_path):
     with opened(tmp_path / "out.html") as page:
         assert page.locator("h1").inner_text() == "<img src=x>.csv"
         assert page.locator("polyline").count() == 4 * 2
-        assert f"{static:.3f} s" in page.locator("#figures").inner_text()
+        assert f"{static:g} s" in page.locator("#figures").inner_text()
 
 
 def test_a_series_keeps_its_means_as_it_widens():

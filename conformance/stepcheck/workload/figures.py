@@ -6,7 +6,7 @@ from typing import Any
 from attrs import field, fields, frozen
 
 HIGHER, LOWER = 1, -1
-_SECONDS, _SHARE, _COUNT = "{:,.3f} s", "{:.1%}", "{:,}"
+_SECONDS, _SHARE, _COUNT = "{:,g} s", "{:.1%}", "{:,}"
 
 
 def _figure(label: str, style: str, better: int = 0) -> Any:
@@ -49,7 +49,8 @@ class Figures:
         for rank, steps in enumerate(self.placeholder_steps):
             yield f"placeholder steps, rank {rank}", f"{steps:,}"
         for reason, seconds in self.waiting_seconds.items():
-            yield f"wait per request*: {reason}", _SECONDS.format(seconds / self.requests)
+            mean = float(f"{round(seconds / self.requests, 4):.3g}")
+            yield f"wait per request*: {reason}", _SECONDS.format(mean)
 
 
 BETTER = {each.name: each.metadata["better"] for each in fields(Figures) if each.metadata}

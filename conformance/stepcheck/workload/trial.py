@@ -103,7 +103,7 @@ def describe_workload(setup: Setup) -> Iterator[str]:
     yield f"{len(workload):,} requests, arriving {span}."
     yield (
         f"* Modelled, not measured: a batch takes {cost.batch_ms:g} ms, plus {cost.token_ms:g} ms "
-        f"a token, plus {cost.context_ms:g} ms a position read."
+        f"a token, plus {cost.context_ms * 1e6:g} ns a position read."
     )
 
 
