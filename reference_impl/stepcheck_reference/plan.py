@@ -43,7 +43,7 @@ class Plan:
     def continue_prefills(self) -> None:
         """Give each request that is part way through its prefill the next chunk."""
         for state in self.queues.running:
-            if not state.decoding and state not in self.rows:
+            if state not in self.rows and not state.decoding:
                 self.exclude(state, self._try_prefill(state))
 
     def admit(self, gate: Gate = lambda state: None) -> None:

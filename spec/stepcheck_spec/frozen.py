@@ -1,7 +1,9 @@
 """Converters that give a record its own, unchanging copy of what it was passed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
+
+from attrs import fields
 
 from stepcheck_spec.errors import AdapterError
 
@@ -23,6 +25,11 @@ class FrozenDict(dict[K, V]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (dict(self),)
+
+
+def setters(record: type) -> tuple[Callable[[Any, Any], None], ...]:
+    """For a frozen class's own `__init__`: what sets each field."""
+    return tuple(getattr(record, field.name).__set__ for field in fields(record))
 
 
 def mapping(values: Mapping[str, Any]) -> FrozenDict[str, Any]:

@@ -8,7 +8,7 @@ reading, so a decode costs one store, however long its context.
 
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from attrs import define, field
 
@@ -44,13 +44,6 @@ class Clash(NamedTuple):
 
 
 @define(eq=False)
-class Launch:
-    """One batch. It is told from the others of its step by identity."""
-
-    step: int
-
-
-@define(eq=False)
 class Reader:
     """How much of one request's KV has been found right, and under which table."""
 
@@ -63,23 +56,40 @@ class Reader:
     unread: list[tuple[int, int]] = field(factory=list)
     """Spans before `verified` that the row at hand has yet to read."""
     tail: "Block | None" = None
-    """The block of the position before `verified`, if the table is one of blocks."""
+    """The block of the position before `verified`, if that was written through a block table."""
+
+
+Stamp: TypeAlias = tuple[Reader, int, int]
+"""Who wrote a slot, in which step and in which batch."""
 
 
 @define(eq=False)
 class Block:
     values: Digests
-    authors: list[Reader | None]
-    launches: list[Launch | None]
+    stamps: list[Stamp | None]
+    """One for each slot, or one for all."""
     readers: dict[Reader, int]
     """Each with the first position that it found here."""
-    latest: Launch | None = None
+    latest: int = 0
+    """The last batch that wrote to it."""
     read: int = 0
     """No reader has looked at this offset or beyond, so appending there disturbs nobody."""
 
+    def stamp(self, offset: int) -> Stamp | None:
+        return self.stamps[offset % len(self.stamps)]
+
     def writer(self, offset: int) -> Writer | None:
-        author, launch = self.authors[offset], self.launches[offset]
-        return author and launch and Writer(author.request_id, author.namespace, launch.step)
+        stamp = self.stamp(offset)
+        return stamp and Writer(stamp[0].request_id, stamp[0].namespace, stamp[1])
+
+    def store(self, first: int, values: Digests, stamp: Stamp) -> None:
+        end, size = first + len(values), len(self.values)
+        if first < self.read and self.values[first:end] != values:
+            self.disturb()
+        if len(self.stamps) < size:
+            self.stamps = self.stamps * size
+        self.values[first:end], self.stamps[first:end] = values, [stamp] * len(values)
+        self.latest = stamp[2]
 
     def disturb(self) -> None:
         for reader, position in self.readers.items():
@@ -98,30 +108,28 @@ class Block:
 class Memory(dict[int, Block]):
     """Blocks by id. Ids are opaque, so a block exists from the moment that it is named."""
 
-    __slots__ = ("_launch", "_readers", "block_size")
+    __slots__ = ("_batch", "_readers", "_step", "block_size")
 
     def __init__(self, block_size: int) -> None:
         self.block_size = block_size
         self._readers: dict[str, Reader] = {}
-        self._launch = Launch(0)
+        self._step = self._batch = 0
 
     def __missing__(self, block_id: int) -> Block:
-        size = self.block_size
-        block = Block(array("Q", bytes(8 * size)), [None] * size, [None] * size, {})
-        self[block_id] = block
+        block = self[block_id] = Block(array("Q", bytes(8 * self.block_size)), [None], {})
         return block
 
     def begin_batch(self, step: int) -> None:
-        self._launch = Launch(step)
+        self._step, self._batch = step, self._batch + 1
 
     def copy_block(self, source: int, destination: int) -> None:
         old, new = self[source], self[destination]
         new.disturb()
-        new.values, new.authors, new.launches = old.values[:], old.authors[:], old.launches[:]
+        new.values, new.stamps = old.values[:], old.stamps[:]
 
     def write(self, rows: Sequence[Work]) -> Clash | None:
         """Store each row's KV, through its write slots if it has them, or else its table."""
-        launch, size = self._launch, self.block_size
+        step, batch, size = self._step, self._batch, self.block_size
         for work in rows:
             life, start = work.life, work.row.start
             reader = self._readers.get(life.id)
@@ -132,11 +140,11 @@ class Memory(dict[int, Block]):
                 and block
                 and start == reader.verified
                 and 0 < offset == block.read
-                and block.latest is not launch
+                and block.latest != batch
             ):
-                block.values[offset], block.authors[offset] = life.history.digests[start], reader
-                block.launches[offset] = block.latest = launch
-                block.read, reader.verified = offset + 1, start + 1
+                block.values[offset] = life.history.digests[start]
+                block.stamps[offset] = reader, step, batch
+                block.latest, block.read, reader.verified = batch, offset + 1, start + 1
             elif clash := self._write_runs(self._prepare(reader, work), work):
                 return clash
         return None
@@ -168,38 +176,40 @@ class Memory(dict[int, Block]):
             reader.unread = [(first, min(first + width, verified)) for first in changed]
         in_place = verified == row.start and row.write_slots is None
         reader.table, reader.verified = table, work.end if in_place else verified
-        reader.tail = self[table[(work.own_end - 1) // width]] if row.blocks else None
+        appends = row.blocks and row.write_slots is None
+        reader.tail = self[table[(work.own_end - 1) // width]] if appends else None
         return reader
 
     def _write_runs(self, reader: Reader, work: Work) -> Clash | None:
-        row, size, launch = work.row, self.block_size, self._launch
+        row, size, stamp = work.row, self.block_size, (reader, self._step, self._batch)
+        values, in_place = work.life.history.digests_of(row), row.write_slots is None
         if row.write_slots is None:
             runs = _runs(reader.table, work.width, row.start, work.end)
         else:
-            runs = _runs(row.write_slots, 1, 0, len(row.tokens))
-        values, done = work.life.history.digests_of(row), 0
+            runs = _runs(row.write_slots, 1, 0, len(values))
+        whole: list[Stamp | None] = [stamp]
+        done = 0
         for slot, count in runs:
-            block, first, part = self[slot // size], slot % size, values[done : done + count]
-            end = first + count
-            if block.latest is launch and (clash := self._clash(work, slot, part)):
+            block, part = self[slot // size], values[done : done + count]
+            if block.latest == self._batch and (clash := self._clash(work, slot, part)):
                 return clash
-            if first < block.read and block.values[first:end] != part:
+            if count == size > 1 and block.values != part:  # A short cut, for most of a prompt.
                 block.disturb()
-            block.values[first:end] = part
-            block.authors[first:end] = [reader] * count
-            block.launches[first:end] = [launch] * count
-            block.latest = launch
-            if row.write_slots is None:
-                block.watch(reader, row.start + done, end)
+                block.values, block.stamps, block.latest = part, whole, self._batch
+                block.readers[reader], block.read = row.start + done, size
+            else:
+                block.store(slot % size, part, stamp)
+                if in_place:
+                    block.watch(reader, row.start + done, slot % size + count)
             done += count
         return None
 
     def _clash(self, work: Work, slot: int, values: Digests) -> Clash | None:
         block, first = self[slot // self.block_size], slot % self.block_size
         for offset, value in enumerate(values, first):
-            if block.launches[offset] is self._launch and block.values[offset] != value:
-                earlier = block.writer(offset)
-                return earlier and Clash(work, slot + offset - first, earlier)
+            stamp, writer = block.stamp(offset), block.writer(offset)
+            if stamp and writer and stamp[2] == self._batch and block.values[offset] != value:
+                return Clash(work, slot + offset - first, writer)
         return None
 
     def _read(self, reader: Reader, work: Work) -> Misread | None:

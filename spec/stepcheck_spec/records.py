@@ -3,14 +3,22 @@
 `Row`, `Batch`, `Output` and `Step` validate nothing: a nonsensical plan must reach the checker.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any, TypeAlias, cast
 
 from attrs import field, frozen
 from attrs.validators import ge, min_len
 
-from stepcheck_spec.frozen import FrozenDict, mapping, optional_sequence, pairs, sequence, truths
+from stepcheck_spec.frozen import (
+    FrozenDict,
+    mapping,
+    optional_sequence,
+    pairs,
+    sequence,
+    setters,
+    truths,
+)
 
 Scalar: TypeAlias = bool | int | float | str | None
 
@@ -54,10 +62,6 @@ def _kind(kind: str | None) -> str | None:
     return _KINDS.get(kind, kind)
 
 
-def _finish(finish: str | None) -> str | None:
-    return _FINISHES.get(finish, finish)
-
-
 @frozen
 class Config:
     """The limits and switches of one rank."""
@@ -94,22 +98,45 @@ class Request:
     rank: int = field(default=0, validator=ge(0))
 
 
-@frozen
+@frozen(init=False)
 class Row:
     """One request's part of a batch. It writes its own positions, and reads all up to its end."""
 
     request_id: str
     start: int
     """The position of the first token, after any correction by the worker."""
-    tokens: tuple[int, ...] = field(converter=sequence)
+    tokens: tuple[int, ...]
     """Drafts come last."""
-    blocks: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    blocks: tuple[int, ...] | None = None
     """The block table, without null padding."""
-    slots: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    slots: tuple[int, ...] | None = None
     """One slot per position, in place of `blocks`."""
-    write_slots: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    write_slots: tuple[int, ...] | None = None
     """One slot per token, for an engine that computes write addresses separately."""
     num_drafts: int = 0
+
+    def __init__(
+        self,
+        request_id: str,
+        start: int,
+        tokens: Iterable[int],
+        blocks: Iterable[int] | None = None,
+        slots: Iterable[int] | None = None,
+        write_slots: Iterable[int] | None = None,
+        num_drafts: int = 0,
+    ) -> None:
+        # A run makes millions of rows and outputs. Converters would double the cost of each.
+        set_id, set_start, set_tokens, set_blocks, set_slots, set_writes, set_drafts = _SET_ROW
+        set_id(self, request_id)
+        set_start(self, start)
+        set_tokens(self, tokens if type(tokens) is tuple else sequence(tokens))
+        set_blocks(self, blocks if blocks is None or type(blocks) is tuple else sequence(blocks))
+        set_slots(self, None if slots is None else sequence(slots))
+        set_writes(self, None if write_slots is None else sequence(write_slots))
+        set_drafts(self, num_drafts)
+
+
+_SET_ROW = setters(Row)
 
 
 @frozen
@@ -134,15 +161,26 @@ class Sampled:
     """`draft_tokens` proposals for the next row."""
 
 
-@frozen
+@frozen(init=False)
 class Output:
     """What a client hears about its request."""
 
     request_id: str
-    tokens: tuple[int, ...] = field(default=(), converter=sequence)
+    tokens: tuple[int, ...] = ()
     """New ones only."""
-    finish: str | None = field(default=None, converter=_finish)
+    finish: str | None = None
     """A `Finish`, once the request is over."""
+
+    def __init__(
+        self, request_id: str, tokens: Iterable[int] = (), finish: str | None = None
+    ) -> None:
+        set_id, set_tokens, set_finish = _SET_OUTPUT
+        set_id(self, request_id)
+        set_tokens(self, tokens if type(tokens) is tuple else sequence(tokens))
+        set_finish(self, _FINISHES.get(finish, finish))
+
+
+_SET_OUTPUT = setters(Output)
 
 
 @frozen

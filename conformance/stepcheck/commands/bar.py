@@ -23,7 +23,8 @@ class Bar:
     _task: TaskID
 
     def __call__(self, completed: float) -> None:
-        self._progress.update(self._task, completed=completed)
+        if not self._progress.disable:
+            self._progress.update(self._task, completed=completed)
 
     @contextmanager
     def hidden(self) -> Iterator[None]:

@@ -24,6 +24,8 @@ def number(cell: Any, separator: str, whole: bool) -> float | None:
     """None if it is no number. The file's separator says what a comma can be."""
     if isinstance(cell, bool) or not isinstance(cell, int | float | str):
         return None
+    if type(cell) is str and cell.isdecimal() and len(cell) < 20:
+        return float(cell)
     text = normalize("NFKC", str(cell)).strip()
     if both := _GROUPED_DECIMAL.fullmatch(text):
         text = f"{both[1].replace(both['mark'], '')}.{both[3]}"
@@ -53,7 +55,7 @@ class Dates:
         if not self._surveyed:
             self._parse(text)  # Or a stray word on top would be blamed on the numbers below it.
         self._surveyed = True
-        if not (match := _DAY_AND_MONTH.search(text)):
+        if text[:4].isdigit() or not (match := _DAY_AND_MONTH.search(text)):
             return
         first, second = int(match[1]), int(match[3])
         self._doubtful.add((first, second, match[4]))

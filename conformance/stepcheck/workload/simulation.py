@@ -1,10 +1,11 @@
 """One workload on one engine, in another process, so that the engine may hang or die."""
 
+import mmap
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 from attrs import evolve, frozen
 
 from stepcheck.recording.lines import Header
@@ -20,7 +21,7 @@ from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Crashed, Event, Stepped, Submitted
 from stepcheck_spec.records import Config
 
-_STEPS_PER_TICK = 64
+_STEPS_PER_TICK = 256
 
 
 @frozen
@@ -43,43 +44,46 @@ class Simulation:
     """The step before which each request was submitted, for those that were."""
 
 
-class _Tick(NamedTuple):
-    output_tokens: int
-    submitted_at: int | None
-
-
 @frozen
 class _Ticker(Observer):
+    """Leaves word of the run's course, where it outlives an engine that dies."""
+
     meter: Meter
     tell: Tell
+    submitted_at: np.ndarray
 
     def saw(self, event: Event, checker: Checker) -> None:
         step = checker.ledger.step
         if isinstance(event, Submitted) and not event.last:
-            self.tell(_Tick(self.meter.output_tokens, step))
+            self.submitted_at[checker.ledger.submitted] = step
         elif isinstance(event, Stepped) and not step % _STEPS_PER_TICK:
-            self.tell(_Tick(self.meter.output_tokens, None))
+            self.tell(self.meter.output_tokens)
 
 
 def simulate(
     subject: Subject, setup: Setup, progress: Callable[[int], object], record: Path | None = None
 ) -> Simulation:
     """`progress` hears how many output tokens there have been."""
-    pulse, config, submitted_at = Pulse(), setup.config, list[int]()
+    pulse, config, encoder = Pulse(), setup.config, Encoder()
+    submitted_at = np.frombuffer(mmap.mmap(-1, 8 * len(setup.workload)), dtype=np.int64)
+    submitted_at.fill(-1)
 
-    def hear(message: _Tick | bytes) -> None:
+    def hear(message: int | bytes) -> None:
         if isinstance(message, bytes):
             write(message)
-            return
-        progress(message.output_tokens)
-        if message.submitted_at is not None:
-            submitted_at.append(message.submitted_at)
+        else:
+            progress(message)
 
     def work(_: object, tell: Tell) -> Simulation:
         recorders = [Streamer(lambda event: tell(encoder.line(event)))] if record else []
-        return _simulate_here(subject, setup, tell, pulse, *recorders)
+        sender = Sender(setup.workload, config.ranks, setup.concurrency)
+        meter = Meter(config, setup.cost, sender)
+        ticker = _Ticker(meter, tell, submitted_at)
+        outcome = serve(subject.engine, config, sender, meter, ticker, pulse, *recorders)
+        if outcome.violation or not meter.done:
+            return Simulation(outcome)
+        return Simulation(outcome, meter.figures(), meter.plots())
 
-    encoder = Encoder()
     with ExitStack() as stack:
         worker = Worker(work, pulse, show_output=False)
         stack.callback(worker.stop)
@@ -92,16 +96,7 @@ def simulate(
             if record:
                 write(encoder.line(result))
             result = Simulation(_crashed(subject, config, result, pulse.step))
-    return evolve(result, submitted_at=tuple(submitted_at))
-
-
-def _simulate_here(subject: Subject, setup: Setup, tell: Tell, *observers: Observer) -> Simulation:
-    sender = Sender(setup.workload, setup.config.ranks, setup.concurrency)
-    meter = Meter(setup.config, setup.cost, sender)
-    outcome = serve(subject.engine, setup.config, sender, meter, _Ticker(meter, tell), *observers)
-    if outcome.violation or not meter.done:
-        return Simulation(outcome)
-    return Simulation(outcome, meter.figures(), meter.plots())
+    return evolve(result, submitted_at=tuple(submitted_at[submitted_at >= 0].tolist()))
 
 
 def _crashed(subject: Subject, config: Config, crash: Crashed, step: int) -> Outcome:

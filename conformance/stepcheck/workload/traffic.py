@@ -56,10 +56,10 @@ class Workload:
     def request(self, index: int, ranks: int) -> Request:
         """Ranks take turns."""
         length, first = int(self.prompts[index]), self.first_segments[index]
-        prompt: list[int] = []
+        shared: list[int] = []
         for segment in self.segments[first : first + self.segment_counts[index]].tolist():
-            prompt += _piece(segment, min(self.segment_length, length - len(prompt)))
-        prompt += _piece(len(self.segments) + index, length - len(prompt))
+            shared += _piece(segment, min(self.segment_length, length - len(shared)))
+        prompt = tuple(shared) + _piece(len(self.segments) + index, length - len(shared))
         return Request(self._id(index), prompt, int(self.outputs[index]), rank=index % ranks)
 
     def last_request(self, rank: int, size: int) -> Request:
@@ -73,7 +73,7 @@ class Workload:
 def _piece(serial: int, length: int) -> tuple[int, ...]:
     """Its first two tokens spell `serial`, so that no other piece starts like it."""
     high, low = divmod(serial, len(_TOKENS))
-    piece = (_TOKENS[low], _TOKENS[high % len(_TOKENS)], *_TOKENS[low : low + length])
+    piece = (_TOKENS[low], _TOKENS[high % len(_TOKENS)]) + _TOKENS[: max(length - 2, 0)]
     while len(piece) < length:
         piece += _TOKENS[: length - len(piece)]
     return piece[:length]
