@@ -16,8 +16,12 @@ from stepcheck_spec.profile import Known
 from stepcheck_spec.rules import POLICY, applicable, catalogue
 from stepcheck_spec.rules.base import Rule, count
 from stepcheck_spec.rules.own import Listed
+from stepcheck_spec.rules.reclaim import Reclaim
 
 DIVERGENCE = "not-deterministic.json"
+_ON_TRUST = "on the word of free_blocks: no request that fits can fill a pool of several blocks"
+_NARROW = {"max_batch_tokens": 4, "max_batch_requests": 2, "num_blocks": 4, "largest_request": 8}
+"""A search in which one of these stays lower cannot show much."""
 _ACCEPT = "If that is meant, run the suite again with --stepcheck-accept=REASON."
 
 
@@ -82,6 +86,10 @@ class Report:
             f"Features: {', '.join(sorted(evidence.profile.features)) or 'none'}.",
             f"Searched, after fit: {', '.join(ranges)}.",
         ]
+        highest = {name: most for name, (_, most) in tally.ranges.items()}
+        if narrow := [name for name, least in _NARROW.items() if highest.get(name, least) < least]:
+            limits = ", ".join(f"{name} to {highest[name]}" for name in narrow)
+            notes.append(f"A NARROW SEARCH: the adapter holds {limits}, so a pass says little.")
         if scope := tally.exhausted:
             outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
             notes.append(f"Played every scenario within these bounds ({outcome}): {scope.bounds}.")
@@ -128,7 +136,8 @@ class Report:
             remark = "not promised" if rule in POLICY else f"needs the feature {rule.needs}"
             return Result(Verdict.NOT_APPLICABLE, 0, remark)
         if exercised:
-            return Result(Verdict.PASS, exercised)
+            trusting = rule is Reclaim and not tally.pool_fillers
+            return Result(Verdict.PASS, exercised, _ON_TRUST * trusting)
         remark = f"it could not have failed: in no scenario {rule.exercised_when}"
         failure = f"{rule.id} was not exercised; {remark}." if self.settings.strict else None
         return Result(Verdict.NOT_EXERCISED, 0, remark, failure)

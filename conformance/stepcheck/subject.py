@@ -19,6 +19,8 @@ from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 T = TypeVar("T")
 
+MAX_PATIENCE = 10_000
+
 CONFIG_SWITCHES: dict[Feature, tuple[str, Any]] = {
     Feature.CHUNKED_PREFILL: ("chunked_prefill", False),
     Feature.PREFIX_CACHE: ("prefix_cache", False),
@@ -189,3 +191,5 @@ def profile_problems(profile: object) -> Iterator[str]:
             yield f"the option {option!r} needs one or more values, each a JSON scalar"
     if profile.patience < 1 or profile.timeout <= 0:
         yield "patience and timeout must be above 0"
+    if profile.patience > MAX_PATIENCE:
+        yield f"patience is at most {MAX_PATIENCE:,} steps, or no search could outlast it"

@@ -68,6 +68,8 @@ class Sample:
 class Tally:
     scenarios: int = 0
     steps: int = 0
+    pool_fillers: int = 0
+    """The scenarios in which a request that fits could need the whole pool."""
     compared: int = 0
     uncompared: int = 0
     exercised: Counter[str] = field(factory=Counter)
@@ -86,6 +88,8 @@ class Tally:
     def count(self, scenario: Scenario, largest_request: int, outcome: Outcome) -> None:
         self.scenarios += 1
         self.steps += outcome.steps
+        spare = scenario.config.num_blocks * scenario.config.block_size - largest_request
+        self.pool_fillers += spare < scenario.config.block_size and scenario.config.num_blocks > 1
         self.compared += outcome.compared
         self.uncompared += outcome.uncompared
         self.exercised.update(outcome.exercised)
@@ -113,6 +117,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.scenarios += other.scenarios
         self.steps += other.steps
+        self.pool_fillers += other.pool_fillers
         self.compared += other.compared
         self.uncompared += other.uncompared
         self.exercised += other.exercised

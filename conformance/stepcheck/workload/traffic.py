@@ -73,7 +73,7 @@ class Workload:
 def _piece(serial: int, length: int) -> tuple[int, ...]:
     """Its first two tokens spell `serial`, so that no other piece starts like it."""
     high, low = divmod(serial, len(_TOKENS))
-    piece = (_TOKENS[low], _TOKENS[high % len(_TOKENS)]) + _TOKENS[: max(length - 2, 0)]
+    piece: tuple[int, ...] = _TOKENS[low], _TOKENS[high % len(_TOKENS)]
     while len(piece) < length:
         piece += _TOKENS[: length - len(piece)]
     return piece[:length]

@@ -79,9 +79,11 @@ class DpStepType(Rule):
     }
     exercised_when = (
         "one rank had a prompt to prefill while another was decoding, "
-        "and kinds were stated or the prefix cache was off"
+        "and either the stated kinds varied, or none was stated and the prefix cache was off"
     )
 
+    _contested: bool = False
+    _kinds: set[str | None] = field(factory=set)
     _launched: Counter[int] = field(factory=Counter)
     _rounds: defaultdict[int, list[Pass]] = field(factory=lambda: defaultdict(list))
 
@@ -101,8 +103,16 @@ class DpStepType(Rule):
             )
         if len(peers) == self.run.config.ranks and not stated:
             self._check_rows(peers)
-        if len(peers) == 1 and not self.exercised and (stated or not self.run.config.prefix_cache):
-            self.exercised = self._ranks_want_different_steps()
+        if not self.exercised:
+            self._kinds.add(ran.batch.kind)
+            self._contested |= len(peers) == 1 and self._ranks_want_different_steps()
+            self.exercised = self._contested and self._could_disagree()
+
+    def _could_disagree(self) -> bool:
+        """Ranks that call every batch `mixed` agree whatever they do."""
+        if self._kinds == {None}:
+            return not self.run.config.prefix_cache
+        return len(self._kinds - {None}) > 1
 
     def _join_round(self, ran: Pass) -> list[Pass]:
         """The n-th batches launched so far, where this is its rank's n-th."""
