@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
-from stepcheck import markdown, scenario_file
+from stepcheck import job_summary, scenario_file
 from stepcheck.evidence import scenario_name
 from stepcheck.files import write_atomically
 from stepcheck.report import DIVERGENCE, Report
@@ -26,7 +26,7 @@ def write(report: Report) -> None:
             scenario_file.save(folder / scenario_name(rule, index), scenario)
     if divergence := report.evidence.divergence:
         scenario_file.save(folder / DIVERGENCE, divergence.scenario)
-    write_atomically(folder / "summary.md", markdown.render(report))
+    write_atomically(folder / "summary.md", job_summary.render(report))
     write_atomically(folder / "report.html", report_page.render(report))
     write_atomically(folder / "report.json", json.dumps(to_json(report), indent=2) + "\n")
 

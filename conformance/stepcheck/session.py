@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from stepcheck import pyproject, report_files, summary
+from stepcheck import pyproject, report_files, verdict_table
 from stepcheck.board import Board
 from stepcheck.campaign import run_campaign
 from stepcheck.errors import InputError, printable
 from stepcheck.evidence import Evidence
 from stepcheck.invariants import verdict_test
-from stepcheck.progress import Progress
 from stepcheck.project_rules import listed_rules
 from stepcheck.report import Report
+from stepcheck.search_progress import Progress
 from stepcheck.searches import Seat
 from stepcheck.settings import Settings
 from stepcheck.subject import Subject
@@ -117,7 +117,7 @@ class Session:
         if self._report:
             terminal.section(printable(f"stepcheck: {self._report.evidence.engine}"))
             width = self._config.get_terminal_writer().fullwidth
-            terminal.line(summary.render(self._report, width, terminal.hasmarkup))
+            terminal.line(verdict_table.render(self._report, width, terminal.hasmarkup))
 
     def _start(self) -> Path:
         """Where relative names start, and the search for a pyproject.toml."""

@@ -115,4 +115,5 @@ def test_too_much_is_refused():
         file.truncate(2**40)
     assert "at most 256 MiB" in simulate("large.csv", status=2)
     assert "5,000,000 lines" in simulate(write("w.csv", "\n" * (table.MAX_LINES + 1)), status=2)
+    assert "over 4 MiB" in simulate(write("w.csv", "a," * 2**22), status=2)
     assert "cut off" in simulate(write("w.csv.gz", gzip.compress(b"x" * 99)[:-9]), status=2)

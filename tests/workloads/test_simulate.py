@@ -1,7 +1,10 @@
 import json
+import signal
+import time
 import tracemalloc
 from pathlib import Path
 
+import psutil
 import pytest
 from pytest import approx
 
@@ -16,7 +19,7 @@ from stepcheck_adapters.reference import Reference
 from stepcheck_spec import ledger
 from tests.browser import opened
 from tests.command import stepcheck
-from tests.suite.project import CHECKOUT
+from tests.suite.project import CHECKOUT, Project
 from tests.workloads import engines
 from tests.workloads.support import conversations, simulate, traffic, vidur
 
@@ -176,3 +179,20 @@ def test_old_requests_give_back_their_memory(monkeypatch):
 
     # To keep a request would take 16 bytes for each of its 400 tokens. Its id is all that stays.
     assert (peak(1000) - peak(100)) / 900 < 400 * 16 / 8
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_process_and_a_readable_recording(tmp_path, how):
+    file, record = vidur(*[(0, 50, 100_000)] * 50), tmp_path / "run.jsonl"
+    flags = "--engine", "reference", "--record", record
+    with Project(tmp_path, empty=True).start("stepcheck", "simulate", file, *flags) as process:
+        while not (record.exists() and record.stat().st_size > 50_000):
+            assert process.poll() is None
+            time.sleep(0.05)
+        workers = psutil.Process(process.pid).children()
+        process.send_signal(how)
+        assert "Traceback" not in process.communicate(timeout=60)[0]
+    assert workers
+    _, left = psutil.wait_procs(workers, timeout=10)
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in left)
+    assert "where the file is cut off" in stepcheck("check", record).output

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from stepcheck import story
+from stepcheck.caveats import caveats
 from stepcheck.commands.bar import bar
 from stepcheck.errors import InputError, printable
 from stepcheck.files import open_binary
@@ -15,7 +16,6 @@ from stepcheck.json_file import blaming
 from stepcheck.project_rules import listed_rules, with_rules
 from stepcheck.recording.reading import Recording
 from stepcheck.runner import outcome_of
-from stepcheck.verdict import caveats
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.events import Event, Stepped

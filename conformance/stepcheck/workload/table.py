@@ -14,6 +14,7 @@ from stepcheck.json_file import blaming, require
 
 MAX_BYTES = 256 * 2**20
 MAX_LINES = 5_000_000
+MAX_LINE_BYTES = 4 * 2**20
 _HEADER_WITHIN = 20
 _SEPARATORS = ",;\t|"
 
@@ -77,7 +78,9 @@ def _lines(path: Path) -> list[str]:
     require(len(content) <= MAX_BYTES, too_large)
     require(max(content.count(b"\n"), content.count(b"\r")) <= MAX_LINES, too_large)
     require(b"\0" not in content, "this is not UTF-8 text; save it as CSV in UTF-8")
-    return [line.decode("utf-8-sig", "replace") for line in content.splitlines(keepends=True)]
+    lines = content.splitlines(keepends=True)
+    require(max(map(len, lines), default=0) <= MAX_LINE_BYTES, "a line is over 4 MiB")
+    return [line.decode("utf-8-sig", "replace") for line in lines]
 
 
 def _says(line: str) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 from attrs import asdict, frozen
 
 from stepcheck import story
+from stepcheck.caveats import caveats, unexercised
 from stepcheck.errors import printable
 from stepcheck.tally import Finding
 from stepcheck.variant import Variant
-from stepcheck.verdict import caveats, unexercised
 from stepcheck.workload.simulation import Setup, Simulation
 
 FORMAT = 1

@@ -1,0 +1,76 @@
+"""What a release has promised. The samples are never edited: a new format gets a new folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from scripts.surface import PINNED, current_surface
+from stepcheck import scenario_file
+from stepcheck.recording.reading import Recording
+from stepcheck.runner import play
+from stepcheck.shadow import answer
+from stepcheck_adapters.reference import PhasedReference
+from stepcheck_spec.checker import Checker
+from stepcheck_spec.events import Ran, Submitted
+from tests.command import stepcheck
+from tests.suite.project import Project
+
+SAMPLES = Path(__file__).with_name("format-1")
+
+
+def test_the_public_surface_is_the_pinned_one():
+    assert current_surface() == PINNED.read_text(), "it may only grow; run scripts/surface.py"
+
+
+def keys(value, path=""):
+    if isinstance(value, dict):
+        return {each for key in value for each in keys(value[key], f"{path}.{key}")} | {path}
+    return {path}
+
+
+def test_a_scenario_still_means_the_same_tokens():
+    """The recording was made from it, so it pins both the numbered prompts and the model."""
+    scenario, path = scenario_file.load(SAMPLES / "scenario.json"), SAMPLES / "recording.jsonl"
+    assert play(PhasedReference, scenario).violation is None
+    submitted = []
+    with path.open("rb") as file:
+        recording = Recording(path, file)
+        header = recording.header
+        checker = Checker(header.config, header.largest_request, header.profile)
+        for event in recording:
+            if isinstance(event, Ran):
+                assert answer(event.batch, checker.ledger) == event.results
+            elif isinstance(event, Submitted) and not event.last:
+                submitted.append(event.request)
+            checker.feed(event)
+    assert (header.config, submitted) == (scenario.config, [r.plain() for r in scenario.requests])
+
+
+def test_a_recording_is_read_to_its_end():
+    assert "conforms: 6 requests" in stepcheck("check", SAMPLES / "recording.jsonl").output
+
+
+@pytest.fixture
+def project(tmp_path):
+    shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
+    return Project(tmp_path)
+
+
+def test_a_baseline_still_holds_and_a_report_keeps_its_keys(project):
+    project.engine("def abort(self, request_id): self.sequences.pop(request_id, None)")
+    flags = "--stepcheck-baseline=conformance/baseline/leaky", "--stepcheck-no-corpus"
+    status, output = project.suite(*flags, "--stepcheck-scenarios=20")
+    assert status == 0, output
+    assert "reclaim" in project.with_verdict("known")
+    stored = json.loads((SAMPLES / "report.json").read_text())
+    assert keys(stored | {"exhausted": None}) <= keys(project.report())
+
+
+def test_a_workloads_baseline_still_holds_and_its_json_keeps_its_keys(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    result = stepcheck("simulate", "workload.csv", "--engine", "reference", "--gate", "--json")
+    assert result.exit_code == 0, result.output
+    stored = json.loads((SAMPLES / "simulation.json").read_text())
+    assert keys(stored) <= keys(json.loads(result.stdout))
