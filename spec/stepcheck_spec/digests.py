@@ -31,7 +31,7 @@ def _term(position: Any, token: Any) -> Any:
 
 
 _EARLY_POSITIONS, _SMALL_TOKENS = 2**14, 6
-_SMALL_TERMS = array(
+_SMALL_TERMS: Digests = array(
     "Q", _term(*np.indices((_EARLY_POSITIONS, _SMALL_TOKENS), dtype=np.uint64)).tobytes()
 )
 """The shadow model samples only small tokens, so most terms can be looked up."""
