@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+import shlex
+from pathlib import Path
+
 from attrs import evolve, field, frozen
 
 from stepcheck.gate.baseline import Baseline
@@ -41,3 +44,10 @@ class Evidence:
 def scenario_name(rule: str, index: int) -> str:
     """The file, in the report's folder, for one of a rule's failures."""
     return f"{rule}.{index + 1}.json" if index else f"{rule}.json"
+
+
+def replay_command(
+    scenario: Path, engine: str, python: str | None, model: bool = False, verb: str = "replay"
+) -> str:
+    flags = (["--python", python] if python else []) + ["--model"] * model
+    return shlex.join(["stepcheck", verb, str(scenario), "--engine", engine, *flags])

@@ -1,13 +1,12 @@
 """From the evidence of a run to a verdict per rule."""
 
-import shlex
 from enum import StrEnum
 
 from attrs import evolve, frozen
 
 from stepcheck import real_model
 from stepcheck.errors import printable
-from stepcheck.evidence import Evidence, scenario_name
+from stepcheck.evidence import Evidence, replay_command, scenario_name
 from stepcheck.gate.baseline import Entry
 from stepcheck.real_model import is_mismatch
 from stepcheck.settings import Settings
@@ -146,11 +145,8 @@ class Report:
         parts = []
         for index, finding in enumerate(findings):
             path = self.settings.folder / scenario_name(finding.violation.rule, index)
-            flags = ["--python", self.settings.python] if self.settings.python else []
-            flags += ["--model"] if is_mismatch(finding.violation) else []
-            command = shlex.join(
-                ["stepcheck", "replay", str(path), "--engine", self.evidence.engine, *flags]
-            )
+            model = is_mismatch(finding.violation)
+            command = replay_command(path, self.evidence.engine, self.settings.python, model)
             requests, steps = len(finding.scenario.requests), finding.violation.step + 1
             size = f"{count(requests, 'request')}, {count(steps, 'step')}"
             parts.append(f"{finding.story}\nSmallest scenario: {size}. Run it again:  {command}")

@@ -31,11 +31,13 @@ class Variant:
     subject: Subject
     fields: Mapping[str, Any]
     options: Mapping[str, Any]
+    python: str | None
 
     @classmethod
     def named(cls, label: str, start: Path, python: str | None = None) -> "Variant":
         name, settings = _split(label)
-        subject = Subject.named(name, start, settings.pop("python", python))
+        python = settings.pop("python", python)
+        subject = Subject.named(name, start, python)
         fields, options, declared = {}, {}, subject.profile.options
         for key, text in settings.items():
             if key in _FIELDS:
@@ -44,7 +46,7 @@ class Variant:
                 options[option] = _value(text)
             else:
                 raise InputError(f"{label}: {unknown('setting', key, [*_FIELDS, *declared])}")
-        return cls(label, subject, fields, options)
+        return cls(label, subject, fields, options, python)
 
     def override(self, config: Mapping[str, Any]) -> Config:
         """The config that has these fields, but for its own settings."""

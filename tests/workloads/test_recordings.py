@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -11,12 +12,14 @@ from stepcheck.recording.reading import Recording
 from stepcheck.recording.writing import Encoder, recording
 from stepcheck.runner import Streamer, play
 from stepcheck.scenario_file import save
+from stepcheck_spec.rules import CORE
 from tests import unusual
 from tests.command import stepcheck
 from tests.suite.project import CHECKOUT
 from tests.unusual.scenarios import draw_scenario
 from tests.workloads.support import simulate, traffic, vidur, write
 
+SAMPLES = CHECKOUT / "tests/compatibility/format-1"
 [MANUAL] = re.findall(r"```jsonl\n(.*?)```", (CHECKOUT / "docs/recordings.md").read_text(), re.S)
 
 
@@ -122,3 +125,17 @@ def test_nothing_is_no_pass():
     assert "No such file" in check("absent.jsonl", 2)
     assert "Not a gzipped file" in check(write("r.gz", MANUAL), 2)
     assert "over 64 MiB" in check(write("r.gz", gzip.compress(b"1" * 2**27, 1)), 2)
+
+
+@pytest.mark.parametrize("waivers", [{}, {rule.id: "on purpose" for rule in CORE}])
+def test_no_number_in_a_recording_can_crash_the_checker(waivers):
+    header, rest = (SAMPLES / "recording.jsonl").read_text().split("\n", 1)
+    header = json.dumps(json.loads(header) | {"waivers": waivers})
+    random, numbers, statuses = Random(0), list(re.finditer(r"-?\d+", rest)), set()
+    for _ in range(150):
+        text = rest
+        for number in sorted(random.sample(numbers, 2), key=lambda match: -match.start()):
+            other = random.choice(["-1", "0", "1", "7", "1" + "0" * 30, "null", "[]", "1,1"])
+            text = text[: number.start()] + other + text[number.end() :]
+        statuses.add(stepcheck("check", write("r.jsonl", f"{header}\n{text}")).exit_code)
+    assert statuses >= {0, 2}

@@ -1,11 +1,10 @@
 """report.html: the verdicts, and each failure as a timeline."""
 
-import shlex
 from functools import partial
 
 from markupsafe import Markup, escape
 
-from stepcheck.evidence import scenario_name
+from stepcheck.evidence import replay_command, scenario_name
 from stepcheck.real_model import is_mismatch
 from stepcheck.report import Report
 from stepcheck.tally import Finding
@@ -48,6 +47,6 @@ def _drawings(report: Report) -> dict[tuple[str, int], Markup]:
 def _command(report: Report, finding: Finding, index: int) -> str:
     settings = report.settings
     path = settings.folder / scenario_name(finding.violation.rule, index)
-    verb = ["replay", "--model"] if is_mismatch(finding.violation) else ["explain"]
-    flags = ["--python", settings.python] if settings.python else []
-    return shlex.join(["stepcheck", *verb, str(path), "--engine", report.evidence.engine, *flags])
+    model = is_mismatch(finding.violation)
+    verb = "replay" if model else "explain"
+    return replay_command(path, report.evidence.engine, settings.python, model, verb)

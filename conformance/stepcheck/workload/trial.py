@@ -1,6 +1,5 @@
 """One engine's column of a comparison: what it was given, and how that went."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from attrs import asdict, frozen
 from stepcheck import story
 from stepcheck.caveats import caveats, unexercised
 from stepcheck.errors import printable
+from stepcheck.evidence import replay_command
 from stepcheck.tally import Finding
 from stepcheck.variant import Variant
 from stepcheck.workload.simulation import Setup, Simulation
@@ -78,12 +78,12 @@ class Trial:
         return {"requests": sent, "output_tokens": None, "steps": steps}
 
     def _reproducer(self) -> Iterator[str]:
-        if not self.finding:
+        if not (self.finding and self.scenario):
             yield "No small part of the workload shows it. --record keeps the whole run."
             return
-        command = ["stepcheck", "replay", str(self.scenario), "--engine", self.variant.subject.name]
+        command = replay_command(self.scenario, self.variant.subject.name, self.variant.python)
         yield f"Cut down, it is this:\n{self.finding.story}"
-        yield printable(f"Run it again:  {shlex.join(command)}")
+        yield printable(f"Run it again:  {command}")
 
 
 _OF_A_VIOLATION = "rule", "clause", "step", "message"
