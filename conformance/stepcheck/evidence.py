@@ -1,8 +1,7 @@
 """All that a run found out, before it is judged."""
 
-from collections.abc import Iterable
-
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from attrs import evolve, field, frozen

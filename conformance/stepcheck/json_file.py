@@ -61,7 +61,7 @@ def body(data: Any, what: str, version: int) -> dict[str, Any]:
     found = rest.pop("format", None)
     require(found is not None, f'the key "format" is missing; this stepcheck reads {version}')
     require(
-        type(found) is int and found == version,
+        type(found) in (int, float) and found == version,
         f"format {found!r:.40} is not known; this stepcheck reads format {version}",
     )
     return rest
