@@ -22,6 +22,12 @@ def test_a_record_keeps_its_own_copy():
         config.options["x"] = 2
 
 
+def test_a_numpy_scalar_becomes_a_number():
+    """Or it would find its way into the limits of a mutated scenario, and into JSON."""
+    row, step = Row("a", np.int32(4), [2], num_drafts=np.int64(0)), Step(free_blocks=[np.int8(1)])
+    assert set(map(type, (row.start, row.num_drafts, *step.free_blocks))) == {int}
+
+
 def test_plain_values_are_accepted_and_records_pickle():
     step = Step([Output("a", [2], "stop")], [3], {"b": "queued"})
     batch = Batch([Row("a", 0, [2])], kind="decode", copies=[[1, 2]])

@@ -47,8 +47,13 @@ def sequence(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(values)
 
 
-def optional_sequence(values: Iterable[Any] | None) -> tuple[Any, ...] | None:
-    return None if values is None else sequence(values)
+def number(value: Any) -> Any:
+    """An element of an array or a tensor, as a Python number that cannot change or overflow."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def optional_numbers(values: Iterable[Any] | None) -> tuple[Any, ...] | None:
+    return None if values is None else tuple(map(number, sequence(values)))
 
 
 def pairs(values: Iterable[Iterable[int]]) -> tuple[Any, ...]:

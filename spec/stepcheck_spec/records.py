@@ -13,7 +13,8 @@ from attrs.validators import ge, min_len
 from stepcheck_spec.frozen import (
     FrozenDict,
     mapping,
-    optional_sequence,
+    number,
+    optional_numbers,
     pairs,
     sequence,
     setters,
@@ -128,12 +129,12 @@ class Row:
         # A run makes millions of rows and outputs. Converters would double the cost of each.
         set_id, set_start, set_tokens, set_blocks, set_slots, set_writes, set_drafts = _SET_ROW
         set_id(self, request_id)
-        set_start(self, start)
+        set_start(self, start if type(start) is int else number(start))
         set_tokens(self, tokens if type(tokens) is tuple else sequence(tokens))
         set_blocks(self, blocks if blocks is None or type(blocks) is tuple else sequence(blocks))
         set_slots(self, None if slots is None else sequence(slots))
         set_writes(self, None if write_slots is None else sequence(write_slots))
-        set_drafts(self, num_drafts)
+        set_drafts(self, num_drafts if type(num_drafts) is int else number(num_drafts))
 
 
 _SET_ROW = setters(Row)
@@ -216,7 +217,7 @@ class Step:
     """What one turn of the engine's loop gave, over all ranks."""
 
     outputs: tuple[Output, ...] = field(default=(), converter=sequence)
-    free_blocks: tuple[int, ...] | None = field(default=None, converter=optional_sequence)
+    free_blocks: tuple[int, ...] | None = field(default=None, converter=optional_numbers)
     """One count per rank: free plus evictable."""
     excluded: Mapping[str, Exclusion] = field(default=FrozenDict(), converter=_exclusions)
     votes: tuple[Vote, ...] = field(default=(), converter=sequence, kw_only=True)

@@ -80,6 +80,7 @@ class Paged(Engine):
         self.copies = []
         self.batches = []
         self.now = 0
+        self.has_answers = False
 
     # The calls of the suite.
 
@@ -212,6 +213,7 @@ class Paged(Engine):
     # Results.
 
     def apply(self, job, row, sampled):
+        self.has_answers = True
         job.computed = row.start + len(row.tokens) - row.num_drafts
         if job.computed < len(job.tokens):
             return
@@ -258,7 +260,8 @@ class Paged(Engine):
         return evolve(row, blocks=job.pages)
 
     def kind(self):
-        return "mixed"
+        """Until the model has answered, there are only prompts."""
+        return "mixed" if self.has_answers else "prefill"
 
     def launch(self, batches):
         return [self.executor.run(batch) for batch in batches]
