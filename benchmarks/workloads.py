@@ -8,9 +8,11 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import mean
 from typing import Any, NamedTuple
 
 from stepcheck.workload.file import Columns, load
+from stepcheck.workload.traffic import Workload
 from stepcheck_spec.records import Config
 
 
@@ -56,14 +58,19 @@ def implied_hit_rate(file: Path, first: int, block_size: int = 16) -> float:
     return hits / total
 
 
-def azure(file: Path) -> None:
-    """A shared machine's speed drifts, so the two that are compared take turns on one core."""
-    workload = load(file, Columns(), 512)
-    config = Config(8192, 256, 16, 32_768, 16_384, chunked_prefill=True)
-    tenth = simulate(file, "reference", "--first", len(workload) // 10)
-    print(f"reference, {tenth}\nvllm, {simulate(file, 'vllm', '--first', 2000)}", flush=True)
+def scaling(file: Path, tenth: int) -> None:
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(simulate, file, "reference")
+        parts = [simulate(file, "reference", "--first", tenth) for _ in range(10)]
+    whole = running.result()
+    time_ratio = whole.cpu / mean(part.cpu for part in parts)
+    memory_ratio = whole.megabytes / mean(part.megabytes for part in parts)
+    print(f"reference, {parts[0]}\nreference, {whole}")
+    print(f"ten times the requests: {time_ratio:.1f} times the CPU, {memory_ratio:.2f} the memory")
 
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+def against_vllm(file: Path, workload: Workload) -> None:
+    config = Config(8192, 256, 16, 32_768, 16_384, chunked_prefill=True)
     with ThreadPoolExecutor() as pool:
         running = pool.submit(simulate, file, "reference")
         from benchmarks.bare_vllm import rows_and_seconds
@@ -71,11 +78,17 @@ def azure(file: Path) -> None:
         rows, seconds = rows_and_seconds(workload, config)
     whole = running.result()
     assert Config(**whole.result["config"]) == config
-    print(f"reference, sharing its core, {whole}")
-    time_ratio, memory_ratio = whole.cpu / tenth.cpu, whole.megabytes / tenth.megabytes
-    print(f"ten times the requests: {time_ratio:.1f} times the CPU, {memory_ratio:.2f} the memory")
     ours, theirs = whole.result["rows"] / whole.cpu, rows / seconds
     print(f"rows per CPU s: {ours:,.0f}; vLLM's bare scheduler {theirs:,.0f}; {ours / theirs:.2f}x")
+
+
+def azure(file: Path) -> None:
+    print(f"vllm, {simulate(file, 'vllm', '--first', 2000)}", flush=True)
+    workload = load(file, Columns(), 512)
+    # A shared machine's speed drifts, so the two sides of a ratio take turns on one core.
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    scaling(file, len(workload) // 10)
+    against_vllm(file, workload)
 
 
 def mooncake(file: Path, first: int = 600) -> None:
