@@ -12,6 +12,14 @@ def unexercised(outcome: Outcome, profile: Profile) -> list[str]:
 
 def caveats(outcome: Outcome, profile: Profile) -> str:
     """Sentences to follow "it conforms"."""
-    lists = {"Broken but waived": sorted(outcome.waived)}
-    lists["Not exercised"] = unexercised(outcome, profile)
-    return "".join(f" {label}: {', '.join(ids)}." for label, ids in lists.items() if ids)
+    return broken_but_waived(outcome.waived) + _listed(
+        "Not exercised", unexercised(outcome, profile)
+    )
+
+
+def broken_but_waived(rules: frozenset[str]) -> str:
+    return _listed("Broken but waived", sorted(rules))
+
+
+def _listed(label: str, ids: list[str]) -> str:
+    return f" {label}: {', '.join(ids)}." if ids else ""

@@ -8,3 +8,8 @@ class InputError(Exception):
 def printable(text: str) -> str:
     """Spell out control characters, so that an id or a message cannot steer a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def one_line(text: str) -> str:
+    """As `printable`, with line breaks spelled out too."""
+    return printable(text).replace("\n", "\\n")

@@ -4,6 +4,7 @@ import re
 
 from stepcheck.errors import printable
 from stepcheck.report import Report, Verdict
+from stepcheck.view.markdown import escape
 
 
 def render(report: Report) -> str:
@@ -22,7 +23,7 @@ def render(report: Report) -> str:
 
 def _text(text: str) -> str:
     """One line, in which nothing is markup."""
-    return re.sub(r"([\\`*_\[\]<>|~&#$@!])", r"\\\1", printable(" ".join(text.split())))
+    return escape(printable(" ".join(text.split())))
 
 
 def _verbatim(text: str) -> str:

@@ -92,7 +92,7 @@ class Checker:
 
     def _charge(self, violation: Violation) -> None:
         stuck = violation.rule in (Progress.id, NoCrash.id)
-        if last := [life for life in self.ledger.open.values() if life.last] if stuck else []:
+        if stuck and (last := [life for life in self.ledger.open.values() if life.last]):
             violation = evolve(
                 violation,
                 rule=Reclaim.id,

@@ -7,13 +7,6 @@ from attrs import evolve
 from stepcheck_adapters.reference import Reference
 
 
-class Overshoots(Reference):
-    """One token over the budget, which takes a burst to show."""
-
-    def __init__(self, config, executor):
-        super().__init__(evolve(config, max_batch_tokens=config.max_batch_tokens + 1), executor)
-
-
 class Dies(Reference):
     def submit(self, request):
         if len(request.prompt) == 777:

@@ -109,7 +109,7 @@ def test_what_does_not_fit_is_never_dropped_in_silence():
 
 def test_a_violation_is_cut_down():
     file = vidur(*[(at, 300, 20) for at in range(50)], *[(60, 3000, 20)] * 4)
-    engine = "tests.workloads.engines:Overshoots"
+    engine = "tests.view.engines:Greedy"
     got = simulate(file, engine=engine, status=1)
     assert (got["verdict"], got["violation"]["rule"]) == ("fail", "token-budget")
     assert len(scenario_file.load(Path(got["scenario"])).requests) == 1

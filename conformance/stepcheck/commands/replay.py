@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from stepcheck import real_model, scenario_file, story
+from stepcheck.caveats import broken_but_waived
 from stepcheck.commands.options import engine_options, record_option
 from stepcheck.errors import InputError, printable
 from stepcheck.files import check_outputs
@@ -40,7 +41,6 @@ def replay(file: Path, engine: str, python: str | None, model: bool, record: Pat
         click.echo(story.tell(outcome.violation, scenario.config, events))
         sys.exit(1)
     size = f"{count(len(scenario.requests), 'request')}, {count(outcome.steps, 'step')}"
-    waived = f" Broken but waived: {', '.join(sorted(outcome.waived))}." if outcome.waived else ""
-    click.echo(printable(f"{engine} conforms: {size}.{waived}"))
+    click.echo(printable(f"{engine} conforms: {size}.{broken_but_waived(outcome.waived)}"))
     if model:
         click.echo(real_model.describe(outcome.compared, outcome.uncompared))

@@ -50,9 +50,9 @@ class Encoder:
         self._excluded: dict[str, Exclusion] = {}
 
     def line(self, event: Event) -> bytes:
-        return encode(self.message(event))
+        return encode(self._message(event))
 
-    def message(self, event: Event) -> Message:
+    def _message(self, event: Event) -> Message:
         match event:
             case Submitted(request, last):
                 self._tables[request.id] = ()

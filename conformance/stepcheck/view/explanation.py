@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from attrs import frozen
 
-from stepcheck.errors import printable
+from stepcheck.caveats import broken_but_waived
+from stepcheck.errors import one_line
 from stepcheck.sandbox import Sandbox
 from stepcheck.story import describe_config
 from stepcheck.variant import Variant
@@ -24,20 +25,19 @@ class Explanation:
     waived: frozenset[str]
 
     def preface(self) -> Iterator[str]:
-        yield _line(f"{self.label}: {describe_config(self.run.config)}")
+        yield one_line(f"{self.label}: {describe_config(self.run.config)}")
         if self.changes:
             more = len(self.changes) - _MOST_CHANGES
             shown = self.changes[:_MOST_CHANGES] + [f"and {more} more"] * (more > 0)
-            yield _line(f"Changed to fit {self.label}: {'; '.join(shown)}.")
+            yield one_line(f"Changed to fit {self.label}: {'; '.join(shown)}.")
 
     @property
     def verdict(self) -> str:
         if broken := self.run.violation:
             where = f"{self.label} breaks {broken.rule} at step {broken.step}"
-            return _line(f"{where}: {broken.message}")
+            return one_line(f"{where}: {broken.message}")
         fitted = ", on the changed scenario" if self.changes else ""
-        waived = f" Broken but waived: {', '.join(sorted(self.waived))}." if self.waived else ""
-        return _line(f"{self.label} conforms{fitted}.{waived}")
+        return one_line(f"{self.label} conforms{fitted}.{broken_but_waived(self.waived)}")
 
 
 def explain_on(variant: Variant, scenario: Scenario, changes: list[str]) -> Explanation:
@@ -46,7 +46,3 @@ def explain_on(variant: Variant, scenario: Scenario, changes: list[str]) -> Expl
     variant.check_start(outcome.violation)
     run = read_run(scenario.config, variant.subject.profile, events, outcome.violation)
     return Explanation(variant.label, run, changes, outcome.waived)
-
-
-def _line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")

@@ -134,7 +134,7 @@ class Run:
     def milestones(self) -> Mapping[str, "Milestones"]:
         found: dict[str, Milestones] = {}
         for each in self.rounds:
-            found |= {request.id: Milestones(each.first) for request in each.arrivals}
+            found |= {request.id: Milestones() for request in each.arrivals}
             for part in (part for lane in each.lanes.values() for part in lane.parts.values()):
                 marks = found.get(part.request_id)
                 if marks and part.emitted and marks.first_token is None:
@@ -148,7 +148,6 @@ class Run:
 class Milestones:
     """The steps that a request's client cares about."""
 
-    arrival: int
     first_token: int | None = None
     end: int | None = None
     finish: str | None = None

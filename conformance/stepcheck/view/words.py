@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepcheck.errors import printable
+from stepcheck.errors import one_line, printable
 from stepcheck.story import describe_exclusion, describe_positions, describe_request
 from stepcheck.view.model import Lane, Part, Pass, Round, Run, Span, State
 from stepcheck_spec.records import Config, Exclusion, Finish, Reason, Vote
@@ -19,7 +19,7 @@ _MEANINGS: dict[str, str] = {
 
 def name(text: object) -> str:
     """An id, or any other word that came from outside."""
-    text, half = printable(str(text)).replace("\n", "\\n"), _LONGEST_NAME // 2
+    text, half = one_line(str(text)), _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}...{text[-half:]}"
 
 
@@ -35,8 +35,7 @@ def news(each: Round, run: Run) -> Iterator[str]:
     """What came before the step."""
     for request in each.arrivals[:_MOST_ARRIVALS]:
         who = name(request.id) + (", the suite's last request," * (request.id in run.probes))
-        what = printable(describe_request(request, run.config)).replace("\n", "\\n")
-        yield f"{who} arrives: {what}"
+        yield f"{who} arrives: {one_line(describe_request(request, run.config))}"
     if len(each.arrivals) > _MOST_ARRIVALS:
         yield f"{len(each.arrivals) - _MOST_ARRIVALS} more arrive"
     if each.reset is not None:
@@ -157,4 +156,4 @@ def _reason(why: Exclusion) -> str:
 def violation(run: Run) -> str:
     if not (broken := run.violation):
         return ""
-    return printable(f"{broken.rule} broken: {broken.message}".replace("\n", "\\n"))
+    return one_line(f"{broken.rule} broken: {broken.message}")

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from stepcheck.errors import InputError
+from stepcheck.scenario_file import CONFIG_LIMITS
 from stepcheck.variant import Variant, config_changes
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Config
 
 BUDGET, SEATS, BLOCK_SIZE, POOL_TOKENS = 8192, 256, 16, 2**19
-_LONGEST = 2**21
 
 
 def configure(
@@ -48,7 +48,9 @@ def _with_defaults(
     config = {
         "max_batch_requests": SEATS,
         "block_size": BLOCK_SIZE,
-        "max_model_len": min(max(2048, 1 << int(room).bit_length()), _LONGEST),
+        "max_model_len": min(
+            max(2048, 1 << int(room).bit_length()), CONFIG_LIMITS["max_model_len"]
+        ),
         "chunked_prefill": has(Feature.CHUNKED_PREFILL),
         "prefix_cache": shares and has(Feature.PREFIX_CACHE),
         **asked,

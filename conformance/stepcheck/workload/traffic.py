@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from attrs import evolve, frozen
 
+from stepcheck.scenario_file import CONFIG_LIMITS
 from stepcheck_spec.records import TOKEN_IDS, Request
 
 _TOKENS = tuple(range(1000, TOKEN_IDS.stop))
@@ -67,7 +68,8 @@ class Workload:
         return Request(self._id(index), _piece(len(self.segments) + index, size - 1), 1, rank=rank)
 
     def _id(self, index: int) -> str:
-        return f"{index:0{len(str(len(self) + 64))}}"
+        width = len(str(len(self) + CONFIG_LIMITS["ranks"]))
+        return f"{index:0{width}}"
 
 
 def _piece(serial: int, length: int) -> tuple[int, ...]:

@@ -105,7 +105,8 @@ class DpStepType(Rule):
             self._check_rows(peers)
         if not self.exercised:
             self._kinds.add(ran.batch.kind)
-            self._contested |= len(peers) == 1 and self._ranks_want_different_steps()
+            if not self._contested and len(peers) == 1:
+                self._contested = self._ranks_want_different_steps()
             self.exercised = self._contested and self._could_disagree()
 
     def _could_disagree(self) -> bool:
