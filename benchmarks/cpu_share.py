@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.hunt import hunt
 from stepcheck import Batch, Config, Engine, Executor, Sampled
-from stepcheck.naming import find_engine
+from stepcheck.engines.registry import find_engine
 
 SPENT = RawValue("d")
 """Shared with the engine's process."""

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from benchmarks.hunt import hunt
-from stepcheck import scenario_file
+from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.reference import PhasedReference, Reference, StaticReference
 from tests.unusual import UNUSUAL
 

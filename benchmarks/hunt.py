@@ -8,12 +8,12 @@ from contextlib import suppress
 from attrs import define
 
 import stepcheck.suite  # noqa: F401 (registers the Hypothesis searches)
-from stepcheck.lab import Allowance, Lab, Listener, Spent
-from stepcheck.sandbox import Sandbox
-from stepcheck.searches import Searches
-from stepcheck.settings import Settings
-from stepcheck.subject import Subject
-from stepcheck.tally import Finding
+from stepcheck.engines.target import Target
+from stepcheck.failures.findings import Finding
+from stepcheck.run.sandbox import Sandbox
+from stepcheck.search.budget import Searches
+from stepcheck.search.harness import Allowance, Lab, Listener, Spent
+from stepcheck.search.settings import Settings
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.scenario import Scenario
 
@@ -47,14 +47,14 @@ def hunt(
     scenarios: int | None = None,
     seconds: float | None = None,
     wanted: Callable[[Finding], bool] = lambda finding: True,
-    draw: Callable[[Subject], Scenario] | None = None,
+    draw: Callable[[Target], Scenario] | None = None,
 ) -> Hunt:
     """Run the suite's own searches or, given `draw`, play whatever that draws."""
-    result, subject = Hunt(wanted), Subject(engine.__name__, engine)
+    result, target = Hunt(wanted), Target(engine.__name__, engine)
     settings = Settings(seed=seed, scenarios=scenarios or 3200, seconds=seconds, corpus=False)
     before = cpu_time()
     with Sandbox(engine) as sandbox, suppress(_Found, Spent):
-        lab = Lab(subject, sandbox, result)
+        lab = Lab(target, sandbox, result)
         if draw:
             lab.allowance = (
                 Allowance(deadline=time.time() + seconds)
@@ -62,7 +62,7 @@ def hunt(
                 else Allowance(settings.scenarios)
             )
             while True:
-                lab.play(draw(subject))
+                lab.play(draw(target))
         for _, job in Searches(lab, settings, time.time()).jobs():
             job()
     result.cpu_seconds = cpu_time() - before

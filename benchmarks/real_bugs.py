@@ -12,12 +12,12 @@ from attrs import evolve
 
 from benchmarks.hunt import hunt
 from benchmarks.uniform import uniform
-from stepcheck import scenario_file
-from stepcheck.lab import Lab
-from stepcheck.naming import find_engine
-from stepcheck.sandbox import Sandbox
-from stepcheck.subject import Subject
-from stepcheck.tally import Finding
+from stepcheck.engines.registry import find_engine
+from stepcheck.engines.target import Target
+from stepcheck.failures.findings import Finding
+from stepcheck.run.sandbox import Sandbox
+from stepcheck.scenarios import scenario_file
+from stepcheck.search.harness import Lab
 
 
 def main() -> None:
@@ -52,7 +52,7 @@ def main() -> None:
         )
         if result.finding:
             with Sandbox(engine) as sandbox:
-                smallest = Lab(Subject(arguments.engine, engine), sandbox).shrink(result.finding)
+                smallest = Lab(Target(arguments.engine, engine), sandbox).shrink(result.finding)
             print(
                 smallest.violation.message,
                 scenario_file.dumps(smallest.scenario),

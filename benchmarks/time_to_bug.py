@@ -16,9 +16,9 @@ from typing import NamedTuple
 from benchmarks.faults import CATALOGUE
 from benchmarks.hunt import hunt
 from benchmarks.uniform import uniform
-from stepcheck.lab import Lab
-from stepcheck.sandbox import Sandbox
-from stepcheck.subject import Subject
+from stepcheck.engines.target import Target
+from stepcheck.run.sandbox import Sandbox
+from stepcheck.search.harness import Lab
 
 FAULTS = {fault.name: fault for fault in CATALOGUE}
 
@@ -44,7 +44,7 @@ def run(trial: Trial) -> Score:
         fault.engine(),
         seed=trial.seed,
         seconds=trial.seconds,
-        draw=(lambda subject: uniform(subject, random)) if trial.searcher == "uniform" else None,
+        draw=(lambda target: uniform(target, random)) if trial.searcher == "uniform" else None,
     )
     if result.finding is None:
         return Score(False, trial.seconds)
@@ -52,7 +52,7 @@ def run(trial: Trial) -> Score:
         return Score(True, result.cpu_seconds)
     started = time.monotonic()
     with Sandbox(fault.engine()) as sandbox:
-        smallest = Lab(Subject(fault.name, fault.engine()), sandbox).shrink(result.finding)
+        smallest = Lab(Target(fault.name, fault.engine()), sandbox).shrink(result.finding)
     requests = len(smallest.scenario.requests)
     return Score(True, result.cpu_seconds, requests, time.monotonic() - started)
 

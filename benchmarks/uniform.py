@@ -2,59 +2,59 @@
 
 from random import Random
 
-from stepcheck.shadow import VOCABULARY
-from stepcheck.subject import Subject
+from stepcheck.engines.target import Target
+from stepcheck.scenarios.model import VOCABULARY
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 
-def uniform(subject: Subject, random: Random) -> Scenario:
+def uniform(target: Target, random: Random) -> Scenario:
     """One to eight requests, with only the features that the engine declares."""
-    config = subject.fit(_config(subject, random))
+    config = target.fit(_config(target, random))
     prefix = _tokens(random, 12)
     requests = [
-        _request(subject, random, config, name, prefix)
+        _request(target, random, config, name, prefix)
         for name in "abcdefgh"[: random.randint(1, 8)]
     ]
-    resets = [random.randint(0, 20)] if _uses(subject, random, Feature.CACHE_RESET) else []
+    resets = [random.randint(0, 20)] if _uses(target, random, Feature.CACHE_RESET) else []
     # In the other half, requests are cut to fit, or a tight config would refuse most of them.
-    oversize = _uses(subject, random, Feature.OVERSIZE)
-    return subject.adapt(Scenario(config, requests, resets), oversize)
+    oversize = _uses(target, random, Feature.OVERSIZE)
+    return target.adapt(Scenario(config, requests, resets), oversize)
 
 
-def _config(subject: Subject, random: Random) -> Config:
+def _config(target: Target, random: Random) -> Config:
     return Config(
         max_batch_tokens=random.randint(1, 32),
         max_batch_requests=random.randint(1, 8),
         block_size=random.randint(1, 8),
         num_blocks=random.randint(1, 16),
         max_model_len=random.randint(2, 64),
-        chunked_prefill=_uses(subject, random, Feature.CHUNKED_PREFILL),
-        prefix_cache=_uses(subject, random, Feature.PREFIX_CACHE),
-        priority=_uses(subject, random, Feature.PRIORITY),
-        overlap=random.randint(1, 2) if _uses(subject, random, Feature.OVERLAP) else 0,
-        draft_tokens=random.randint(1, 3) if _uses(subject, random, Feature.DRAFTS) else 0,
-        ranks=random.randint(2, 4) if _uses(subject, random, Feature.DATA_PARALLEL) else 1,
-        options={name: random.choice(values) for name, values in subject.profile.options.items()},
+        chunked_prefill=_uses(target, random, Feature.CHUNKED_PREFILL),
+        prefix_cache=_uses(target, random, Feature.PREFIX_CACHE),
+        priority=_uses(target, random, Feature.PRIORITY),
+        overlap=random.randint(1, 2) if _uses(target, random, Feature.OVERLAP) else 0,
+        draft_tokens=random.randint(1, 3) if _uses(target, random, Feature.DRAFTS) else 0,
+        ranks=random.randint(2, 4) if _uses(target, random, Feature.DATA_PARALLEL) else 1,
+        options={name: random.choice(values) for name, values in target.profile.options.items()},
     )
 
 
 def _request(
-    subject: Subject, random: Random, config: Config, name: str, prefix: tuple[int, ...]
+    target: Target, random: Random, config: Config, name: str, prefix: tuple[int, ...]
 ) -> ScriptedRequest:
     arrives = random.randint(0, 10)
-    stops = _uses(subject, random, Feature.STOP_TOKEN)
+    stops = _uses(target, random, Feature.STOP_TOKEN)
     return ScriptedRequest(
         name,
         prompt=random.choice([(), prefix]) + _tokens(random, 12),
         max_tokens=random.randint(1, 12),
         stop_token=random.choice(VOCABULARY) if stops else None,
         priority=random.randint(0, 2) if config.priority else 0,
-        namespace=random.choice("xy") if _uses(subject, random, Feature.NAMESPACE) else None,
+        namespace=random.choice("xy") if _uses(target, random, Feature.NAMESPACE) else None,
         rank=random.randrange(config.ranks),
         arrives=arrives,
-        aborts=arrives + random.randint(0, 12) if _uses(subject, random, Feature.ABORT) else None,
+        aborts=arrives + random.randint(0, 12) if _uses(target, random, Feature.ABORT) else None,
     )
 
 
@@ -62,5 +62,5 @@ def _tokens(random: Random, most: int) -> tuple[int, ...]:
     return tuple(random.choices(VOCABULARY, k=random.randint(1, most)))
 
 
-def _uses(subject: Subject, random: Random, feature: Feature) -> bool:
-    return subject.has(feature) and random.random() < 0.5
+def _uses(target: Target, random: Random, feature: Feature) -> bool:
+    return target.has(feature) and random.random() < 0.5

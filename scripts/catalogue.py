@@ -3,8 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from stepcheck_spec.rules import CORE, POLICY
 from stepcheck_spec.rules.base import Rule
+from stepcheck_spec.rules.catalogue import CORE, POLICY
 
 SPEC = Path(__file__).resolve().parent.parent / "spec" / "SPEC.md"
 MARK = "<!-- scripts/catalogue.py writes the rest of this file from the rules. -->\n"

@@ -10,9 +10,9 @@ from typing import Any
 import attrs
 
 from stepcheck import plugin
-from stepcheck.cli import main
-from stepcheck.naming import BUILT_IN
-from stepcheck_spec.rules import RULES
+from stepcheck.cli.main import main
+from stepcheck.engines.registry import BUILT_IN
+from stepcheck_spec.rules.catalogue import RULES
 
 PINNED = Path(__file__).resolve().parent.parent / "tests" / "compatibility" / "surface.txt"
 MODULES = {

@@ -2,7 +2,7 @@
 
 from click.testing import CliRunner
 
-from stepcheck.cli import main
+from stepcheck.cli.main import main
 
 
 def stepcheck(*arguments):

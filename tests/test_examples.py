@@ -5,8 +5,8 @@ from attrs import evolve
 from examples.minimal_engine import MinimalEngine
 from examples.static_batcher import StaticBatcher
 from stepcheck import Config, Scenario
-from stepcheck.runner import play
-from stepcheck_spec.rules import CORE
+from stepcheck.run.runner import play
+from stepcheck_spec.rules.catalogue import CORE
 from stepcheck_spec.scenario import ScriptedRequest
 from tests.unusual.scenarios import draw_scenario
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from attrs import define, evolve, field
 
+from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_reference import Collective, Mixed, Phased, Policy, Scheduler, Static
-from stepcheck_reference.lockstep import Lockstep
 from stepcheck_reference.votes import Quorum
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Feature, Profile

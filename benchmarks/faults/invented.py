@@ -20,7 +20,7 @@ from benchmarks.faults.notation import (
 )
 from benchmarks.faults.patch import Edit, Fault
 from examples.minimal_engine import MinimalEngine
-from stepcheck.shadow import continuation
+from stepcheck.scenarios.model import continuation
 from stepcheck_adapters.reference import PhasedReference, Reference
 
 FAULTS = (

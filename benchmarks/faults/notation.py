@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from stepcheck.shadow import continuation
+from stepcheck.scenarios.model import continuation
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 

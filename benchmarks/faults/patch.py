@@ -13,8 +13,8 @@ from zlib import crc32
 
 from attrs import field, frozen
 
+from stepcheck_spec.converters import names, sequence
 from stepcheck_spec.engine import Engine
-from stepcheck_spec.frozen import names, sequence
 from stepcheck_spec.scenario import Scenario
 
 

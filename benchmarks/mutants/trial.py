@@ -7,10 +7,10 @@ from attrs import frozen
 
 from benchmarks.hunt import hunt
 from benchmarks.mutants.generate import Mutant
-from stepcheck.sandbox import Sandbox
-from stepcheck.search.dice import Dice
-from stepcheck.search.generate import generate
-from stepcheck.subject import Subject
+from stepcheck.engines.target import Target
+from stepcheck.generators.scenario import generate
+from stepcheck.run.sandbox import Sandbox
+from stepcheck.scenarios.choices import Choices
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Event
@@ -57,15 +57,15 @@ def _load(mutant: Mutant, variant: type[Engine]) -> type[Engine]:
 
 
 def differs(engine: type[Engine], base: type[Engine]) -> bool:
-    recordings = _recordings(Subject(base.__name__, base))
+    recordings = _recordings(Target(base.__name__, base))
     with Sandbox(engine) as sandbox:
         return any(sandbox.trace(scenario)[1] != events for scenario, events in recordings)
 
 
 @cache
-def _recordings(subject: Subject) -> list[tuple[Scenario, list[Event]]]:
-    drawn = (generate(subject, Dice(f"compare {index}")) for index in count())
-    with Sandbox(subject.engine) as sandbox:
+def _recordings(target: Target) -> list[tuple[Scenario, list[Event]]]:
+    drawn = (generate(target, Choices(f"compare {index}")) for index in count())
+    with Sandbox(target.engine) as sandbox:
         small = islice(filter(_is_small, drawn), _COMPARED)
         return [(scenario, sandbox.trace(scenario)[1]) for scenario in small]
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stepcheck_reference.lockstep import Lockstep as Lockstep
+    from stepcheck_adapters.lockstep import Lockstep as Lockstep
     from stepcheck_spec.engine import Engine as Engine
     from stepcheck_spec.engine import Executor as Executor
     from stepcheck_spec.errors import AdapterError as AdapterError
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from stepcheck_spec.scenario import Scenario as Scenario
 else:
     _HOMES = {
-        "stepcheck_reference.lockstep": "Lockstep",
+        "stepcheck_adapters.lockstep": "Lockstep",
         "stepcheck_spec.engine": "Engine Executor",
         "stepcheck_spec.errors": "AdapterError",
         "stepcheck_spec.rules.own": "Rule",

@@ -1,3 +1,3 @@
-from stepcheck.cli import main
+from stepcheck.cli.main import main
 
 main(prog_name="stepcheck")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from stepcheck.report import Report
-    from stepcheck.session import Session
+    from stepcheck.pytest_run.session import Session
+    from stepcheck.report.verdicts import Report
 
 _SESSION = pytest.StashKey["Session"]()
 
@@ -132,7 +132,7 @@ def pytest_terminal_summary(
 
 
 def _session(config: pytest.Config) -> "Session":
-    from stepcheck.session import Session
+    from stepcheck.pytest_run.session import Session
 
     if _SESSION not in config.stash:
         config.stash[_SESSION] = Session(config)

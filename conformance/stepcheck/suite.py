@@ -5,10 +5,10 @@ To run it in your own repository, put `from stepcheck.suite import *` in a test 
 
 import pytest
 
-from stepcheck.invariants import invariant
-from stepcheck.lab import Lab
-from stepcheck.report import Report
-from stepcheck.search.shapes import Load, Room, Shape
+from stepcheck.report.verdicts import Report
+from stepcheck.scenarios.shapes import Load, Room, Shape
+from stepcheck.search.harness import Lab
+from stepcheck.search.properties import invariant
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.scenario import Scenario
 

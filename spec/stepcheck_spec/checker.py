@@ -17,8 +17,8 @@ from stepcheck_spec.events import (
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config
-from stepcheck_spec.rules import CORE, POLICY, RULES
 from stepcheck_spec.rules.base import Broken, Rule, Violation
+from stepcheck_spec.rules.catalogue import CORE, POLICY, RULES
 from stepcheck_spec.rules.liveness import NoCrash, Progress
 from stepcheck_spec.rules.own import watchers
 from stepcheck_spec.rules.reclaim import Reclaim, unserved
@@ -64,8 +64,8 @@ class Checker:
             case Stepped(step):
                 self._judge("on_step", ledger.close_step(step))
                 ledger.next_step()
-                while life := ledger.forget():
-                    self._judge("on_forget", life)
+                while tracked := ledger.forget():
+                    self._judge("on_forget", tracked)
             case Submitted(request, last):
                 self._judge("on_submit", ledger.submit(request, last))
             case Aborted(request_id):
@@ -92,7 +92,7 @@ class Checker:
 
     def _charge(self, violation: Violation) -> None:
         stuck = violation.rule in (Progress.id, NoCrash.id)
-        if stuck and (last := [life for life in self.ledger.open.values() if life.last]):
+        if stuck and (last := [tracked for tracked in self.ledger.open.values() if tracked.last]):
             violation = evolve(
                 violation,
                 rule=Reclaim.id,

@@ -9,7 +9,7 @@ from stepcheck_spec.records import Batch, Exclusion, Kind, Request, Row
 
 
 @define(eq=False)
-class Life:
+class TrackedRequest:
     """One request from its submission on, whichever batches it is in."""
 
     id: str
@@ -50,13 +50,13 @@ class Life:
 
 
 @define(eq=False)
-class Work:
+class CheckedRow:
     """A row that makes sense: it carries a submitted request's own tokens."""
 
     index: int
     """Its place in the batch."""
     row: Row
-    life: Life
+    tracked: TrackedRequest
     own_end: int
     """Where it ends, drafts aside."""
     end: int
@@ -76,19 +76,19 @@ class Work:
 
 
 @define(eq=False)
-class Pass:
+class CheckedBatch:
     """A batch, with those of its rows that make sense."""
 
     batch: Batch
-    work: list[Work]
-    novel: list[Work]
+    rows: list[CheckedRow]
+    novel: list[CheckedRow]
     """The work that is not steady."""
-    starts: list[Life]
+    starts: list[TrackedRequest]
     """The requests that get their first row."""
     tokens: int = 0
-    prefill: Work | None = None
+    prefill: CheckedRow | None = None
     """Its first prefill row."""
-    decode: Work | None = None
+    decode: CheckedRow | None = None
     """Its first decode row."""
 
 
@@ -97,7 +97,7 @@ class Report:
     """An output that says something, and what its request had reported before."""
 
     request_id: str
-    life: Life | None
+    tracked: TrackedRequest | None
     tokens: tuple[int, ...]
     finish: str | None
     offset: int = 0
@@ -107,7 +107,7 @@ class Report:
 
 
 @define(eq=False)
-class Turn:
+class CheckedStep:
     """A whole step."""
 
     routine: int
@@ -126,12 +126,12 @@ class Rank:
     """What one rank has been given, and what it has run in the current step."""
 
     index: int
-    open: dict[str, Life] = field(factory=dict)
+    open: dict[str, TrackedRequest] = field(factory=dict)
     """The requests that have not ended, in the order of submission."""
     holders: dict[str, int] = field(factory=dict)
     """The requests that may hold blocks, each with its full length."""
     holder_blocks: int = 0
     """Their full lengths, added up."""
-    passes: list[Pass] = field(factory=list)
+    batches: list[CheckedBatch] = field(factory=list)
     tokens: int = 0
     rows: int = 0

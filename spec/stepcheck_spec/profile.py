@@ -6,7 +6,7 @@ from os import PathLike
 
 from attrs import field, frozen
 
-from stepcheck_spec.frozen import FrozenDict, mapping, names, sequence
+from stepcheck_spec.converters import FrozenDict, mapping, names, sequence
 from stepcheck_spec.records import Scalar
 from stepcheck_spec.scenario import Scenario
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 from attrs import field, frozen
 from attrs.validators import ge, min_len
 
-from stepcheck_spec.frozen import (
+from stepcheck_spec.converters import (
     FrozenDict,
     mapping,
     number,

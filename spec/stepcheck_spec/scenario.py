@@ -3,7 +3,7 @@
 from attrs import field, frozen
 from attrs.validators import ge, optional
 
-from stepcheck_spec.frozen import sequence
+from stepcheck_spec.converters import sequence
 from stepcheck_spec.records import Config, Request
 
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from scripts.surface import PINNED, current_surface
-from stepcheck import scenario_file
 from stepcheck.recording.reading import Recording
-from stepcheck.runner import play
-from stepcheck.shadow import answer
+from stepcheck.run.runner import play
+from stepcheck.scenarios import scenario_file
+from stepcheck.scenarios.model import answer
 from stepcheck_adapters.reference import PhasedReference
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Ran, Submitted
 from tests.command import stepcheck
-from tests.suite.project import Project
+from tests.project import Project
 
 SAMPLES = Path(__file__).with_name("format-1")
 

@@ -1,7 +1,7 @@
 """DeepInfer's engine loop, C++ scheduler and block manager, on a CPU. See docs/deepinfer.md."""
 
+from stepcheck_adapters.api_drift import importing
 from stepcheck_adapters.deepinfer import stand_ins
-from stepcheck_adapters.faults import importing
 
 with importing("deepinfer", "0.1.0"):
     stand_ins.install()

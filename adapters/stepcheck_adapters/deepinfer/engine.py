@@ -6,12 +6,12 @@ import numpy as np
 from deepinfer._stepcheck import read_output
 from deepinfer.sampling_params import SamplingParams
 
+from stepcheck_adapters.api_drift import calling
 from stepcheck_adapters.deepinfer import configs
 from stepcheck_adapters.deepinfer.known import KNOWN
 from stepcheck_adapters.deepinfer.rank import Rank
 from stepcheck_adapters.deepinfer.stand_ins import envs
-from stepcheck_adapters.faults import calling
-from stepcheck_reference.lockstep import Lockstep
+from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Feature, Profile

@@ -14,7 +14,7 @@ from deepinfer.worker import worker
 from stepcheck_adapters.deepinfer.configs import engine_configs
 from stepcheck_adapters.deepinfer.runner import ModelRunner
 from stepcheck_adapters.deepinfer.stand_ins import Idle, groups, nothing
-from stepcheck_reference.lockstep import Member
+from stepcheck_adapters.lockstep import Member
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Config
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
-from stepcheck_adapters.attention import logits_for, row_through_blocks, row_through_slots
 from stepcheck_adapters.nano_vllm import fork
 from stepcheck_adapters.nano_vllm.stand_ins import EOS, Tensor, tensor
+from stepcheck_adapters.rows import logits_for, row_through_blocks, row_through_slots
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Request, Row
 

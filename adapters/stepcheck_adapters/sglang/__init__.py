@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 
-from stepcheck_adapters.faults import importing
+from stepcheck_adapters.api_drift import importing
 from stepcheck_adapters.offline import pin_to_loopback
 from stepcheck_adapters.sglang.absent import standing_in
 

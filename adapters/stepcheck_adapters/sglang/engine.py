@@ -16,11 +16,11 @@ from sglang.srt.managers.scheduler import Scheduler
 from sglang.srt.managers.scheduler_components import prefill_admission
 from sglang.srt.sampling.sampling_params import SamplingParams
 
-from stepcheck_adapters.faults import calling
+from stepcheck_adapters.api_drift import calling
+from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_adapters.sglang import configs
 from stepcheck_adapters.sglang.known import KNOWN
 from stepcheck_adapters.sglang.rank import Rank, starting
-from stepcheck_reference.lockstep import Lockstep
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Feature, Profile

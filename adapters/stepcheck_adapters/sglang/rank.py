@@ -23,9 +23,9 @@ from sglang.srt.model_executor import model_runner
 from sglang.srt.runtime_context import SpawnRanks, create_context, use_context
 from sglang.srt.server_args import PortArgs, ServerArgs
 
+from stepcheck_adapters.lockstep import Member
 from stepcheck_adapters.sglang import groups
 from stepcheck_adapters.sglang.runner import Runner
-from stepcheck_reference.lockstep import Member
 from stepcheck_spec.engine import Executor
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from attrs import field, frozen
 from attrs.validators import deep_iterable, ge, gt, lt
 
+from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.errors import unknown
-from stepcheck_spec.frozen import FrozenDict
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config, Scalar
 

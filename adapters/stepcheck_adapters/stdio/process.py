@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from stepcheck_adapters.stdio import keeper
+from stepcheck_adapters.stdio import reaper
 from stepcheck_adapters.stdio.wire import MAX_LINE_BYTES, Breach
 
 _CHUNK = 2**16
@@ -23,7 +23,7 @@ _TICK = 0.1
 """Seconds. A flood on stderr is passed on as one chunk per tick, the newest."""
 _TAIL_LINES, _TAIL_BYTES = 20, 4096
 _OUR_FRAMES = re.compile(
-    rb'  File ".*/stepcheck(_adapters/stdio/\w+|/serving)\.py", line \d+ in .*\n'
+    rb'  File ".*/stepcheck(_adapters/stdio/\w+|/engines/serve)\.py", line \d+ in .*\n'
 )
 
 
@@ -37,7 +37,7 @@ class Ended(Exception):
 
 
 class Ends(NamedTuple):
-    """The file descriptors that a keeper is given."""
+    """The file descriptors that a reaper is given."""
 
     stdin: int
     stdout: int
@@ -46,20 +46,20 @@ class Ends(NamedTuple):
 
 
 Starter = Callable[[Ends], subprocess.Popen[bytes] | None]
-"""Has an engine started under a keeper, which it returns if that is a child of this process."""
+"""Has an engine started under a reaper, which it returns if that is a child of this process."""
 
 
 def run_command(
     command: Sequence[str], folder: Path, ends: Ends, inherited: Sequence[int] = ()
 ) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", keeper.__file__, str(ends.lifeline), *command],
+        [sys.executable, "-I", "-S", reaper.__file__, str(ends.lifeline), *command],
         stdin=ends.stdin,
         stdout=ends.stdout,
         stderr=ends.stderr,
         cwd=folder,
         pass_fds=[ends.lifeline, *inherited],
-        start_new_session=True,  # Whatever kills our group must spare the keeper.
+        start_new_session=True,  # Whatever kills our group must spare the reaper.
     )
 
 
@@ -72,7 +72,7 @@ class Process:
         self._stderr, stderr = os.pipe()
         self._lifeline, far_end = socket.socketpair()
         ends = Ends(stdin, stdout, stderr, far_end.detach())
-        self._keeper = start(ends)
+        self._reaper = start(ends)
         for end in ends:
             os.close(end)
         os.set_blocking(self._stdin, False)
@@ -138,8 +138,8 @@ class Process:
             self._lifeline.shutdown(socket.SHUT_WR)
             self._lifeline.recv(_CHUNK)
         self._let_go()
-        if self._keeper:
-            self._keeper.wait()
+        if self._reaper:
+            self._reaper.wait()
 
     def _let_go(self) -> None:
         _OPEN.remove(self)
@@ -184,7 +184,7 @@ class Process:
 
     def _hear_of_end(self) -> None:
         self._readable.remove(self._lifeline.fileno())
-        self._status = -signal.SIGKILL  # If the keeper has nothing to say, it was killed itself.
+        self._status = -signal.SIGKILL  # If the reaper has nothing to say, it was killed itself.
         with suppress(OSError, ValueError):
             self._status = int(self._lifeline.recv(_CHUNK))
 
@@ -224,8 +224,8 @@ def _disown_all() -> None:
     """A forked child must neither talk on its parent's pipes nor hold a lifeline open."""
     for process in list(_OPEN):
         process._let_go()
-        if process._keeper:
-            process._keeper.returncode = 0  # It is not this process's to wait for.
+        if process._reaper:
+            process._reaper.returncode = 0  # It is not this process's to wait for.
 
 
 os.register_at_fork(after_in_child=_disown_all)

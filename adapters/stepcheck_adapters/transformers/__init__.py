@@ -3,7 +3,7 @@
 import logging
 import os
 
-from stepcheck_adapters.faults import importing
+from stepcheck_adapters.api_drift import importing
 
 with importing("transformers", "5.27.1"):
     from stepcheck_adapters.transformers.engine import Transformers

@@ -9,7 +9,7 @@ from transformers import ContinuousBatchingConfig, GenerationConfig
 from transformers.generation.continuous_batching import ContinuousBatchingManager
 from transformers.generation.continuous_batching.scheduler import SCHEDULER_MAPPING
 
-from stepcheck_adapters.faults import calling
+from stepcheck_adapters.api_drift import calling
 from stepcheck_adapters.transformers.device import as_accelerator, on_the_cpu
 from stepcheck_adapters.transformers.known import KNOWN
 from stepcheck_adapters.transformers.model import BYTES_PER_TOKEN, Model

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import LlamaConfig, LogitsProcessorList
 
-from stepcheck_adapters.attention import logits_for, row_through_blocks, row_through_slots
+from stepcheck_adapters.rows import logits_for, row_through_blocks, row_through_slots
 from stepcheck_adapters.transformers.copies import CopyWatcher
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Row

@@ -3,7 +3,7 @@
 import logging
 import os
 
-from stepcheck_adapters.faults import importing
+from stepcheck_adapters.api_drift import importing
 from stepcheck_adapters.offline import pin_to_loopback
 
 pin_to_loopback()

@@ -11,9 +11,9 @@ from vllm.v1.engine import EngineCoreRequestType as Message
 from vllm.v1.engine import core
 from vllm.v1.engine.utils import EngineZmqAddresses
 
+from stepcheck_adapters.lockstep import Member
 from stepcheck_adapters.vllm.core import Core
 from stepcheck_adapters.vllm.executor import ModelExecutor
-from stepcheck_reference.lockstep import Member
 from stepcheck_spec.errors import AdapterError
 
 

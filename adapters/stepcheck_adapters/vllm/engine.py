@@ -9,7 +9,8 @@ from vllm.v1.core.sched.interface import SchedulerInterface
 from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest, FinishReason
 from vllm.v1.engine import EngineCoreRequestType as Message
 
-from stepcheck_adapters.faults import calling
+from stepcheck_adapters.api_drift import calling
+from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_adapters.vllm import configs
 from stepcheck_adapters.vllm.core import Core
 from stepcheck_adapters.vllm.data_parallel import DataParallelCore, ProcessGroup
@@ -17,7 +18,6 @@ from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_adapters.vllm.known import KNOWN
 from stepcheck_adapters.vllm.releases import RELEASE, construct
 from stepcheck_adapters.vllm.worker import Worker
-from stepcheck_reference.lockstep import Lockstep
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Feature, Profile

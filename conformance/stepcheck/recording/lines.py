@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from attrs import field, frozen
 from attrs.validators import gt, in_, optional
 
-from stepcheck_spec.frozen import FrozenDict
+from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config, Exclusion, Request, Step
 

@@ -8,9 +8,10 @@ from typing import Any, BinaryIO, TypeVar
 
 from attrs import asdict, astuple
 
-from stepcheck import json_file, scenario_file
-from stepcheck.errors import InputError
-from stepcheck.json_file import blaming, require
+from stepcheck.engines.target import profile_problems
+from stepcheck.files import json_file
+from stepcheck.files.errors import InputError
+from stepcheck.files.json_file import blaming, require
 from stepcheck.recording.lines import (
     FORMAT,
     CrashedLine,
@@ -20,7 +21,7 @@ from stepcheck.recording.lines import (
     SteppedLine,
     SubmittedLine,
 )
-from stepcheck.subject import profile_problems
+from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.stdio.reading import read
 from stepcheck_adapters.stdio.wire import MAX_LINE_BYTES, Breach
 from stepcheck_spec.errors import unknown

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from stepcheck.files import open_binary
-from stepcheck.json_file import blaming
+from stepcheck.files.io import open_binary
+from stepcheck.files.json_file import blaming
 from stepcheck.recording.lines import FORMAT, Header
 from stepcheck_adapters.stdio.wire import Message, encode, fields_of
 from stepcheck_spec.events import (

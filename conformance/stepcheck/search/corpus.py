@@ -7,15 +7,16 @@ from pathlib import Path
 
 from attrs import Factory, frozen
 
-from stepcheck import json_file, scenario_file
-from stepcheck.gate.baseline import Baseline
-from stepcheck.settings import Settings
-from stepcheck.subject import Subject
+from stepcheck.engines.target import Target
+from stepcheck.failures.baseline import Baseline
+from stepcheck.files import json_file
+from stepcheck.scenarios import scenario_file
+from stepcheck.search.settings import Settings
 from stepcheck_adapters import defects
-from stepcheck_spec.rules import applicable
+from stepcheck_spec.rules.catalogue import applicable
 from stepcheck_spec.scenario import Scenario
 
-FOLDER = Path(__file__).parent.parent / "corpus"
+FOLDER = Path(__file__).with_name("regressions")
 _MOST_KEPT = 2000
 
 
@@ -27,7 +28,7 @@ class Stored:
     skipped: list[str] = Factory(list)
 
 
-def stored_for(subject: Subject, settings: Settings, baseline: Baseline | None) -> Stored:
+def stored_for(target: Target, settings: Settings, baseline: Baseline | None) -> Stored:
     """A bad file is an error now, before any time is spent on a search."""
     files = baseline.scenario_files() if baseline else []
     if settings.corpus:
@@ -35,15 +36,15 @@ def stored_for(subject: Subject, settings: Settings, baseline: Baseline | None) 
     own = {path: scenario_file.load(path) for path in files}
     scenarios = [*own.values()]
     if settings.accept is not None:  # What the last run found, perhaps with another seed.
-        rules = applicable(subject.profile)
+        rules = applicable(target.profile)
         found = (
             path for rule in rules for path in sorted(settings.folder.glob(f"{rule.id}.*json"))
         )
         scenarios += map(scenario_file.load, found)
     return Stored(
-        [*adapted(subject, scenarios), *(built_in(subject) if settings.corpus else ())],
-        [*adapted(subject, baseline.passing if baseline else ())],
-        [str(path) for path, scenario in own.items() if subject.lacks(scenario)],
+        [*adapted(target, scenarios), *(built_in(target) if settings.corpus else ())],
+        [*adapted(target, baseline.passing if baseline else ())],
+        [str(path) for path, scenario in own.items() if target.lacks(scenario)],
     )
 
 
@@ -52,12 +53,12 @@ def built_in_files() -> list[Path]:
     return [path for folder in (defects.FOLDER, FOLDER) for path in sorted(folder.glob("*.json"))]
 
 
-def built_in(subject: Subject) -> Iterator[Scenario]:
-    return adapted(subject, map(scenario_file.load, built_in_files()))
+def built_in(target: Target) -> Iterator[Scenario]:
+    return adapted(target, map(scenario_file.load, built_in_files()))
 
 
-def kept(subject: Subject, path: Path) -> Iterator[Scenario]:
-    return adapted(subject, scenario_file.load_lines(path))
+def kept(target: Target, path: Path) -> Iterator[Scenario]:
+    return adapted(target, scenario_file.load_lines(path))
 
 
 def keep(path: Path, scenarios: Iterable[Scenario]) -> None:
@@ -67,6 +68,6 @@ def keep(path: Path, scenarios: Iterable[Scenario]) -> None:
     scenario_file.save_lines(path, first[: bisect(list(ends), json_file.MAX_BYTES)])
 
 
-def adapted(subject: Subject, scenarios: Iterable[Scenario]) -> Iterator[Scenario]:
+def adapted(target: Target, scenarios: Iterable[Scenario]) -> Iterator[Scenario]:
     """Each passes through `fit`, and is skipped if it needs a feature that is not declared."""
-    return (subject.adapt(scenario) for scenario in scenarios if not subject.lacks(scenario))
+    return (target.adapt(scenario) for scenario in scenarios if not target.lacks(scenario))

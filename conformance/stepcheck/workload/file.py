@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from attrs import astuple, evolve, frozen
 
-from stepcheck.errors import InputError
-from stepcheck.json_file import blaming, require
+from stepcheck.files.errors import InputError
+from stepcheck.files.json_file import blaming, require
 from stepcheck.workload import table
-from stepcheck.workload.cells import Dates, number
 from stepcheck.workload.table import Table, key
 from stepcheck.workload.traffic import Workload
+from stepcheck.workload.values import Dates, number
 
 MAX_LENGTH = 2_000_000
 MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stepcheck.errors import InputError
-from stepcheck.scenario_file import CONFIG_LIMITS
-from stepcheck.variant import Variant, config_changes
+from stepcheck.engines.overrides import Override, config_changes
+from stepcheck.files.errors import InputError
+from stepcheck.scenarios.scenario_file import CONFIG_LIMITS
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Config
@@ -14,37 +14,39 @@ BUDGET, SEATS, BLOCK_SIZE, POOL_TOKENS = 8192, 256, 16, 2**19
 
 
 def configure(
-    variant: Variant, workload: Workload, flags: Mapping[str, Any], may_fit: bool
+    override: Override, workload: Workload, flags: Mapping[str, Any], may_fit: bool
 ) -> tuple[Config, list[str]]:
     """What the user set, with defaults that fit the file, and what the engine's `fit` changed."""
-    subject = variant.subject
+    target = override.target
     asked = {name: value for name, value in flags.items() if value is not None}
     longest = int(workload.sizes.max())
     for reserve in (1.02, 2.5):  # Some engines serve less than they are configured for.
-        wanted = variant.override(_with_defaults(variant, workload, asked, longest * reserve + 64))
-        config = subject.fit(wanted)
-        if subject.largest_request(config) >= longest:
+        wanted = override.applied_to(
+            _with_defaults(override, workload, asked, longest * reserve + 64)
+        )
+        config = target.fit(wanted)
+        if target.largest_request(config) >= longest:
             break
     changes = list(config_changes(wanted, config))
-    set_by_user = {*asked, *variant.fields}
+    set_by_user = {*asked, *override.fields}
     if not may_fit and any(getattr(config, name) != getattr(wanted, name) for name in set_by_user):
         raise InputError(
-            f"{variant.label} cannot take these limits: it changes {'; '.join(changes)} "
+            f"{override.label} cannot take these limits: it changes {'; '.join(changes)} "
             "(--fit accepts that)"
         )
-    largest = subject.largest_request(config)
-    if largest < longest and not (subject.has(Feature.OVERSIZE) and largest > 1):
+    largest = target.largest_request(config)
+    if largest < longest and not (target.has(Feature.OVERSIZE) and largest > 1):
         raise InputError(
             f"{workload.path}, line {workload.lines[workload.sizes.argmax()]}: this request has "
-            f"{longest:,} tokens, and under these limits {variant.label} takes at most {largest:,}"
+            f"{longest:,} tokens, and under these limits {override.label} takes at most {largest:,}"
         )
     return config, changes
 
 
 def _with_defaults(
-    variant: Variant, workload: Workload, asked: Mapping[str, Any], room: float
+    override: Override, workload: Workload, asked: Mapping[str, Any], room: float
 ) -> dict[str, Any]:
-    has, shares = variant.subject.has, bool(workload.segment_counts.any())
+    has, shares = override.target.has, bool(workload.segment_counts.any())
     config = {
         "max_batch_requests": SEATS,
         "block_size": BLOCK_SIZE,
@@ -55,7 +57,7 @@ def _with_defaults(
         "prefix_cache": shares and has(Feature.PREFIX_CACHE),
         **asked,
     }
-    sizes = variant.override({"max_batch_tokens": 1, "num_blocks": 1, **config})
+    sizes = override.applied_to({"max_batch_tokens": 1, "num_blocks": 1, **config})
     whole_prompt = 0 if sizes.chunked_prefill else sizes.max_model_len
     pool = max(POOL_TOKENS, 2 * sizes.max_model_len) // sizes.block_size
     return {"max_batch_tokens": max(BUDGET, whole_prompt), "num_blocks": pool, **config}

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from operator import attrgetter
 
-from stepcheck.runner import Observer
-from stepcheck.workload.clock import Cost, Sender
+from stepcheck.run.runner import Observer
 from stepcheck.workload.figures import Figures
+from stepcheck.workload.sender import Cost, Sender
 from stepcheck.workload.statistics import Histogram, Series
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Event, Ran, Stepped, Submitted
-from stepcheck_spec.facts import Life
+from stepcheck_spec.facts import TrackedRequest
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.records import Batch, Config, Output, Request, Row, Step
 
@@ -100,21 +100,21 @@ class Meter(Observer):
 
     def _hear_batch(self, batch: Batch, ledger: Ledger) -> None:
         ran = ledger.examine(batch)
-        context = sum([work.end for work in ran.work])
-        for work in ran.novel:
-            if work.row.start != work.life.furthest or not work.row.start:
-                self._hear_jump(work.row, work.life)
+        context = sum([checked.end for checked in ran.rows])
+        for checked in ran.novel:
+            if checked.row.start != checked.tracked.furthest or not checked.row.start:
+                self._hear_jump(checked.row, checked.tracked)
         self._busy[batch.rank] += self._cost.seconds(ran.tokens, context)
 
-    def _hear_jump(self, row: Row, life: Life) -> None:
+    def _hear_jump(self, row: Row, tracked: TrackedRequest) -> None:
         """A first row, or one that does not begin where the request had got to."""
         end, totals = row.start + len(row.tokens) - row.num_drafts, self._totals
-        if not life.furthest:
-            totals.update(started=len(life.request.prompt), cached=row.start)
-        totals["preemptions"] += row.start < self._recomputing.pop(life.id, life.furthest)
-        totals["recomputed"] += max(min(end, life.furthest) - row.start, 0)
-        if end < life.furthest:
-            self._recomputing[life.id] = end
+        if not tracked.furthest:
+            totals.update(started=len(tracked.request.prompt), cached=row.start)
+        totals["preemptions"] += row.start < self._recomputing.pop(tracked.id, tracked.furthest)
+        totals["recomputed"] += max(min(end, tracked.furthest) - row.start, 0)
+        if end < tracked.furthest:
+            self._recomputing[tracked.id] = end
 
     def _hear_step(self, step: Step, ledger: Ledger) -> None:
         config, sender, totals = self._config, self._sender, self._totals
@@ -122,7 +122,7 @@ class Meter(Observer):
         rows = tokens = 0
         for rank in ledger.ranks:
             rows, tokens = rows + rank.rows, tokens + rank.tokens
-            self._placeholders[rank.index] += bool(rank.passes) and not rank.rows
+            self._placeholders[rank.index] += bool(rank.batches) and not rank.rows
         totals["steps"] += 1
         totals["rows"] += rows
         totals["tokens"] += tokens
@@ -173,6 +173,6 @@ class Meter(Observer):
     def _hear_finish(self, output: Output, ledger: Ledger) -> None:
         for notes in (self._heard, self._arrived, self._recomputing):
             notes.pop(output.request_id, None)
-        life = ledger.open.get(output.request_id)
-        if life and life.reported + len(output.tokens) < life.request.max_tokens:
+        tracked = ledger.open.get(output.request_id)
+        if tracked and tracked.reported + len(output.tokens) < tracked.request.max_tokens:
             self._totals["refused"] += 1

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
-from stepcheck import scenario_file
-from stepcheck.lab import Lab
-from stepcheck.sandbox import Sandbox
-from stepcheck.subject import Subject
-from stepcheck.tally import Finding
+from stepcheck.engines.target import Target
+from stepcheck.failures.findings import Finding
+from stepcheck.run.sandbox import Sandbox
+from stepcheck.scenarios import scenario_file
+from stepcheck.search.harness import Lab
 from stepcheck.workload.simulation import Setup
 from stepcheck_spec.records import Config
 from stepcheck_spec.rules.base import Violation
@@ -22,17 +22,17 @@ _MOST_TOKENS = scenario_file.MAX_TOKENS // 2
 
 
 def reduce(
-    subject: Subject, setup: Setup, violation: Violation, submitted_at: Sequence[int]
+    target: Target, setup: Setup, violation: Violation, submitted_at: Sequence[int]
 ) -> Finding | None:
     """Play ever more of the latest requests, in miniature first, until the rule breaks again."""
     deadline = time.monotonic() + _SECONDS
-    with Sandbox(subject.engine) as sandbox:
-        lab = Lab(subject, sandbox)
+    with Sandbox(target.engine) as sandbox:
+        lab = Lab(target, sandbox)
         for scale in _SCALES:
             for scenario in _excerpts(setup, violation, submitted_at, scale):
                 if time.monotonic() > deadline:
                     return None
-                lab.play(subject.adapt(scenario))
+                lab.play(target.adapt(scenario))
                 found = lab.tally.findings.values()
                 if same := [each for each in found if each.violation.rule == violation.rule]:
                     return lab.shrink(same[0])

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from attrs import evolve, frozen
 
+from stepcheck.engines.target import Target
 from stepcheck.recording.lines import Header
 from stepcheck.recording.writing import Encoder, recording
-from stepcheck.runner import Observer, Outcome, Streamer, new_checker, outcome_of, serve
-from stepcheck.subject import Subject
-from stepcheck.worker import Pulse, Tell, Worker
-from stepcheck.workload.clock import Cost, Sender
+from stepcheck.run.process import Heartbeat, Tell, Worker
+from stepcheck.run.runner import Observer, Outcome, Streamer, new_checker, outcome_of, serve
 from stepcheck.workload.figures import Figures
 from stepcheck.workload.meter import Meter
+from stepcheck.workload.sender import Cost, Sender
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Crashed, Event, Stepped, Submitted
@@ -61,10 +61,10 @@ class _Ticker(Observer):
 
 
 def simulate(
-    subject: Subject, setup: Setup, progress: Callable[[int], object], record: Path | None = None
+    target: Target, setup: Setup, progress: Callable[[int], object], record: Path | None = None
 ) -> Simulation:
     """`progress` hears how many output tokens there have been."""
-    pulse, config, encoder = Pulse(), setup.config, Encoder()
+    heartbeat, config, encoder = Heartbeat(), setup.config, Encoder()
     submitted_at = np.frombuffer(mmap.mmap(-1, 8 * len(setup.workload)), dtype=np.int64)
     submitted_at.fill(-1)
 
@@ -79,29 +79,29 @@ def simulate(
         sender = Sender(setup.workload, config.ranks, setup.concurrency)
         meter = Meter(config, setup.cost, sender)
         ticker = _Ticker(meter, tell, submitted_at)
-        outcome = serve(subject.engine, config, sender, meter, ticker, pulse, *recorders)
+        outcome = serve(target.engine, config, sender, meter, ticker, heartbeat, *recorders)
         if outcome.violation or not meter.done:
             return Simulation(outcome)
         return Simulation(outcome, meter.figures(), meter.plots())
 
     with ExitStack() as stack:
-        worker = Worker(work, pulse, show_output=False)
+        worker = Worker(work, heartbeat, show_output=False)
         stack.callback(worker.stop)
         if record:
-            largest = subject.largest_request(config)
-            header = Header.of(subject.name, config, largest, subject.profile)
+            largest = target.largest_request(config)
+            header = Header.of(target.name, config, largest, target.profile)
             write = stack.enter_context(recording(record, header))
-        result: Simulation | Crashed = worker.perform(None, hear, subject.profile.timeout)
+        result: Simulation | Crashed = worker.perform(None, hear, target.profile.timeout)
         if isinstance(result, Crashed):
             if record:
                 write(encoder.line(result))
-            result = Simulation(_crashed(subject, config, result, pulse.step))
+            result = Simulation(_crashed(target, config, result, heartbeat.step))
     return evolve(result, submitted_at=tuple(submitted_at[submitted_at >= 0].tolist()))
 
 
-def _crashed(subject: Subject, config: Config, crash: Crashed, step: int) -> Outcome:
+def _crashed(target: Target, config: Config, crash: Crashed, step: int) -> Outcome:
     """The checker died with the engine, so a new one hears of the crash alone."""
-    checker = new_checker(subject.engine, config)
+    checker = new_checker(target.engine, config)
     checker.ledger.step = step
     checker.feed(crash)
     return outcome_of(checker)

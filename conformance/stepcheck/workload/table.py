@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepcheck import json_file
-from stepcheck.errors import InputError
-from stepcheck.files import open_binary
-from stepcheck.json_file import blaming, require
+from stepcheck.files import json_file
+from stepcheck.files.errors import InputError
+from stepcheck.files.io import open_binary
+from stepcheck.files.json_file import blaming, require
 
 MAX_BYTES = 256 * 2**20
 MAX_LINES = 5_000_000

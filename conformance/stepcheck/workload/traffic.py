@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from attrs import evolve, frozen
 
-from stepcheck.scenario_file import CONFIG_LIMITS
+from stepcheck.scenarios.scenario_file import CONFIG_LIMITS
 from stepcheck_spec.records import TOKEN_IDS, Request
 
 _TOKENS = tuple(range(1000, TOKEN_IDS.stop))

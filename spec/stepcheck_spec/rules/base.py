@@ -6,7 +6,7 @@ from typing import ClassVar, NoReturn
 from attrs import define, frozen
 
 from stepcheck_spec.events import CacheReset, Crashed, Entered
-from stepcheck_spec.facts import Life, Pass, Turn
+from stepcheck_spec.facts import CheckedBatch, CheckedStep, TrackedRequest
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Feature
 
@@ -47,25 +47,25 @@ class Rule:
     exercised: bool = False
     """The rule could have failed in this run."""
 
-    def on_submit(self, life: Life) -> None:
+    def on_submit(self, tracked: TrackedRequest) -> None:
         """A request has just been submitted."""
 
     def on_reset(self, reset: CacheReset) -> None:
         """The engine has answered a cache reset."""
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         """A batch is launched. The ledger still shows the time before it."""
 
     def on_collective(self, entered: Entered) -> None:
         """A rank has entered a collective."""
 
-    def on_step(self, turn: Turn) -> None:
+    def on_step(self, step: CheckedStep) -> None:
         """A step is over. The ledger already shows its batches and its outputs."""
 
     def on_crash(self, crash: Crashed) -> None:
         """A call did not return."""
 
-    def on_forget(self, life: Life) -> None:
+    def on_forget(self, tracked: TrackedRequest) -> None:
         """The ledger has dropped a request that ended long ago. Drop what you keep of it too."""
 
     def fail(self, clause: str, message: str, *requests: str) -> NoReturn:

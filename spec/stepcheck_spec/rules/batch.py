@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from stepcheck_spec.facts import Life, Pass
+from stepcheck_spec.facts import CheckedBatch, TrackedRequest
 from stepcheck_spec.records import Batch, Row
 from stepcheck_spec.rules.base import Rule, count
 
@@ -22,16 +22,16 @@ class BatchShape(Rule):
     }
     exercised_when = "a batch had a row"
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         batch = ran.batch
         if not 0 <= batch.rank < self.run.config.ranks:
             ranks = count(self.run.config.ranks, "rank")
             self.fail("request", f"a batch ran on rank {batch.rank}, and there is only {ranks}.")
         self.exercised |= bool(batch.rows)
-        if len({work.life for work in ran.work}) < len(batch.rows):
+        if len({checked.tracked for checked in ran.rows}) < len(batch.rows):
             self._find_the_stray(batch)
-        for work in ran.novel:
-            self._check_extent(work.row, work.life)
+        for checked in ran.novel:
+            self._check_extent(checked.row, checked.tracked)
 
     def _find_the_stray(self, batch: Batch) -> None:
         """Some row makes no sense, or is its request's second."""
@@ -39,23 +39,25 @@ class BatchShape(Rule):
         for row in batch.rows:
             if row.request_id in self.run.forgotten:
                 continue  # Whether it may still run is for `reclaim` to judge.
-            life = self._life(row, batch.rank)
+            tracked = self._life(row, batch.rank)
             if row.request_id in seen:
-                self.fail("once", f"request {life.id} has two rows in one batch.", life.id)
+                self.fail("once", f"request {tracked.id} has two rows in one batch.", tracked.id)
             seen.add(row.request_id)
-            self._check_extent(row, life)
-            self._check_tokens(row, life)
+            self._check_extent(row, tracked)
+            self._check_tokens(row, tracked)
 
-    def _life(self, row: Row, rank: int) -> Life:
-        life = self.run.lives.get(row.request_id)
-        if life is None:
+    def _life(self, row: Row, rank: int) -> TrackedRequest:
+        tracked = self.run.requests.get(row.request_id)
+        if tracked is None:
             self.fail("request", f"a row names {row.request_id!r}, which was never submitted.")
-        if life.request.rank != rank:
-            home = life.request.rank
-            self.fail("request", f"request {life.id} of rank {home} ran on rank {rank}.", life.id)
-        return life
+        if tracked.request.rank != rank:
+            home = tracked.request.rank
+            self.fail(
+                "request", f"request {tracked.id} of rank {home} ran on rank {rank}.", tracked.id
+            )
+        return tracked
 
-    def _check_extent(self, row: Row, life: Life) -> None:
+    def _check_extent(self, row: Row, tracked: TrackedRequest) -> None:
         config = self.run.config
         end = row.start + len(row.tokens)
         if not row.tokens or len(row.tokens) <= row.num_drafts:
@@ -66,28 +68,32 @@ class BatchShape(Rule):
         elif end > config.max_model_len:
             clause = "model-length"
             problem = f"position {end - 1}, and max_model_len is {config.max_model_len}"
-        elif not config.chunked_prefill and end - row.num_drafts < len(life.request.prompt):
+        elif not config.chunked_prefill and end - row.num_drafts < len(tracked.request.prompt):
             clause = "whole-prompt"
             problem = (
                 f"the prompt only up to {end - row.num_drafts} of its "
-                f"{len(life.request.prompt)} tokens, and chunked prefill is off"
+                f"{len(tracked.request.prompt)} tokens, and chunked prefill is off"
             )
         else:
             return
-        self.fail(clause, f"the row of request {life.id} has {problem}.", life.id)
+        self.fail(clause, f"the row of request {tracked.id} has {problem}.", tracked.id)
 
-    def _check_tokens(self, row: Row, life: Life) -> None:
+    def _check_tokens(self, row: Row, tracked: TrackedRequest) -> None:
         if row.start < 0:
-            self.fail("tokens", f"the row of request {life.id} starts at {row.start}.", life.id)
-        own = life.history.tokens
-        at = life.history.first_foreign(row.start, row.tokens[: len(row.tokens) - row.num_drafts])
+            self.fail(
+                "tokens", f"the row of request {tracked.id} starts at {row.start}.", tracked.id
+            )
+        own = tracked.history.tokens
+        at = tracked.history.first_foreign(
+            row.start, row.tokens[: len(row.tokens) - row.num_drafts]
+        )
         if at is not None:
             truth = f"its token is {own[at]}" if at < len(own) else "nothing has been sampled yet"
             self.fail(
                 "tokens",
-                f"request {life.id} was fed token {row.tokens[at - row.start]} "
+                f"request {tracked.id} was fed token {row.tokens[at - row.start]} "
                 f"at position {at}, where {truth}.",
-                life.id,
+                tracked.id,
             )
 
 
@@ -100,7 +106,7 @@ class TokenBudget(Rule):
     }
     exercised_when = "more work was ready on a rank than the budget holds"
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         budget = self.run.config.max_batch_tokens
         if ran.tokens > budget:
             rows = ran.batch.rows
@@ -110,16 +116,16 @@ class TokenBudget(Rule):
                 f"a batch has {ran.tokens} tokens ({shares}), and the budget is {budget}.",
                 *(row.request_id for row in rows),
             )
-        if ran.work and not self.exercised:
+        if ran.rows and not self.exercised:
             self.exercised = self._ready(ran.batch.rank) > budget
 
     def _ready(self, rank: int) -> int:
         return sum(
             1 + self.run.config.draft_tokens
-            if life.prefilled
-            else len(life.request.prompt) - life.furthest
-            for life in self.run.ranks[rank].open.values()
-            if life.fits
+            if tracked.prefilled
+            else len(tracked.request.prompt) - tracked.furthest
+            for tracked in self.run.ranks[rank].open.values()
+            if tracked.fits
         )
 
 
@@ -130,7 +136,7 @@ class RequestLimit(Rule):
     clauses: ClassVar = {"limit": "A batch has at most `max_batch_requests` rows."}
     exercised_when = "a rank ran a batch with more requests open than the limit"
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         limit = self.run.config.max_batch_requests
         if len(ran.batch.rows) > limit:
             ids = [row.request_id for row in ran.batch.rows]
@@ -138,6 +144,8 @@ class RequestLimit(Rule):
             self.fail(
                 "limit", f"a batch has {len(ids)} rows ({names}), and the limit is {limit}.", *ids
             )
-        if ran.work and not self.exercised:
-            lives = self.run.ranks[ran.batch.rank].open.values()
-            self.exercised = len(lives) > limit and sum(life.fits for life in lives) > limit
+        if ran.rows and not self.exercised:
+            requests = self.run.ranks[ran.batch.rank].open.values()
+            self.exercised = (
+                len(requests) > limit and sum(tracked.fits for tracked in requests) > limit
+            )

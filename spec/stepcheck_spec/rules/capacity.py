@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from attrs import define, field
 
-from stepcheck_spec.facts import Pass, Turn, Work
+from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep
 from stepcheck_spec.rules.base import Rule, count
 
 
@@ -58,12 +58,14 @@ class CacheCapacity(Rule):
     _hidden: bool | None = None
     _named: defaultdict[int, _Named] = field(factory=lambda: defaultdict(_Named))
 
-    def on_batch(self, ran: Pass) -> None:
-        for work in ran.novel:
-            self._check_addresses(work)
-            if work.table is not None and (work.kept < len(work.table) or work.row.write_slots):
-                self._name_slots(work, work.table[work.kept :], ran.batch.rank)
-        if not ran.work or (self._hidden and self.run.config.prefix_cache):
+    def on_batch(self, ran: CheckedBatch) -> None:
+        for checked in ran.novel:
+            self._check_addresses(checked)
+            if checked.table is not None and (
+                checked.kept < len(checked.table) or checked.row.write_slots
+            ):
+                self._name_slots(checked, checked.table[checked.kept :], ran.batch.rank)
+        if not ran.rows or (self._hidden and self.run.config.prefix_cache):
             return
         if self._hidden:
             self._check_footprint(ran)
@@ -71,8 +73,8 @@ class CacheCapacity(Rule):
         if not self.exercised and self.run.ranks[ran.batch.rank].holder_blocks > pool:
             self.exercised = self._demand(ran.batch.rank) > pool
 
-    def on_step(self, turn: Turn) -> None:
-        config, free = self.run.config, turn.free_blocks
+    def on_step(self, step: CheckedStep) -> None:
+        config, free = self.run.config, step.free_blocks
         if free is None:
             return
         if len(free) != config.ranks:
@@ -84,18 +86,20 @@ class CacheCapacity(Rule):
                 "free-blocks", f"free_blocks is {list(free)}, and a pool has {config.num_blocks}."
             )
 
-    def _check_addresses(self, work: Work) -> None:
-        row, hidden = work.row, work.table is None
+    def _check_addresses(self, checked: CheckedRow) -> None:
+        row, hidden = checked.row, checked.table is None
         if self._hidden is None:
             self._hidden = hidden
         if hidden != self._hidden:
             problem = f"{'hides' if hidden else 'shows'} its addresses, unlike earlier rows"
         elif row.blocks is not None and row.slots is not None:
             problem = "gives both blocks and slots"
-        elif work.table is not None and (covered := len(work.table) * work.width) < work.end:
-            problem = (
-                f"reaches position {work.end - 1}, with addresses for {count(covered, 'position')}"
-            )
+        elif (
+            checked.table is not None
+            and (covered := len(checked.table) * checked.width) < checked.end
+        ):
+            addressed = count(covered, "position")
+            problem = f"reaches position {checked.end - 1}, with addresses for {addressed}"
         elif row.write_slots is not None and len(row.write_slots) != len(row.tokens):
             slots = count(len(row.write_slots), "write slot")
             problem = f"has {count(len(row.tokens), 'token')} and {slots}"
@@ -103,37 +107,41 @@ class CacheCapacity(Rule):
             return
         self.fail("address", f"the row of request {row.request_id} {problem}.", row.request_id)
 
-    def _name_slots(self, work: Work, entries: tuple[int, ...], rank: int) -> None:
+    def _name_slots(self, checked: CheckedRow, entries: tuple[int, ...], rank: int) -> None:
         config, named = self.run.config, self._named[rank]
         if None in entries:
-            self.fail("address", f"the table of request {work.life.id} holds None.", work.life.id)
-        add = named.add_slots if work.row.blocks is None else named.add_blocks
+            self.fail(
+                "address",
+                f"the table of request {checked.tracked.id} holds None.",
+                checked.tracked.id,
+            )
+        add = named.add_slots if checked.row.blocks is None else named.add_blocks
         add(entries, config.block_size)
-        named.add_slots(work.row.write_slots or (), config.block_size)
+        named.add_slots(checked.row.write_slots or (), config.block_size)
         slots = len(named.blocks) * config.block_size + len(named.slots)
         if slots > config.num_blocks * config.block_size:
             self.fail(
                 "pool",
-                f"with the row of request {work.life.id}, rank {rank} has named {slots} "
+                f"with the row of request {checked.tracked.id}, rank {rank} has named {slots} "
                 f"distinct slots, and its pool is {count(config.num_blocks, 'block')} "
                 f"of {config.block_size}.",
-                work.life.id,
+                checked.tracked.id,
             )
 
-    def _check_footprint(self, ran: Pass) -> None:
+    def _check_footprint(self, ran: CheckedBatch) -> None:
         config = self.run.config
-        positions = sum(work.end for work in ran.work)
+        positions = sum(checked.end for checked in ran.rows)
         if positions > config.num_blocks * config.block_size:
             self.fail(
                 "hidden",
                 f"one batch needs the KV of {positions} positions, and the pool is "
                 f"{count(config.num_blocks, 'block')} of {config.block_size}.",
-                *(work.life.id for work in ran.work),
+                *(checked.tracked.id for checked in ran.rows),
             )
 
     def _demand(self, rank: int) -> int:
         return sum(
-            self.run.blocks_for(len(life.request.prompt) + life.request.max_tokens - 1)
-            for life in self.run.ranks[rank].open.values()
-            if life.fits
+            self.run.blocks_for(len(tracked.request.prompt) + tracked.request.max_tokens - 1)
+            for tracked in self.run.ranks[rank].open.values()
+            if tracked.fits
         )

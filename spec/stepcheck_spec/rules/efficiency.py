@@ -7,7 +7,7 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.events import CacheReset
-from stepcheck_spec.facts import Life, Pass, Rank, Turn
+from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, TrackedRequest
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Finish, Kind
@@ -23,16 +23,18 @@ class SinglePhase(Rule):
         "a rank ran a prefill row while it had a request decoding, with no prefix cache"
     )
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         if ran.prefill is None:
             return
         if ran.decode:
-            prefills, decodes = ran.prefill.life.id, ran.decode.life.id
+            prefills, decodes = ran.prefill.tracked.id, ran.decode.tracked.id
             message = f"one batch prefills request {prefills} and decodes request {decodes}."
             self.fail("unmixed", message, prefills, decodes)
         if not self.exercised and not self.run.config.prefix_cache:
-            lives = self.run.ranks[ran.batch.rank].open.values()
-            self.exercised = any(life.prefilled and life is not ran.prefill.life for life in lives)
+            requests = self.run.ranks[ran.batch.rank].open.values()
+            self.exercised = any(
+                tracked.prefilled and tracked is not ran.prefill.tracked for tracked in requests
+            )
 
 
 @define(eq=False)
@@ -51,31 +53,31 @@ class DecodeFirst(Rule):
 
     _displaced: dict[str, tuple[str, int]] = field(factory=dict)
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         # Only its next row shows that a request was decoding, and had not been preempted.
-        for work in ran.work if self._displaced else ():
-            by, step = self._displaced.pop(work.life.id, (None, 0))
-            if by is not None and work.phase is Kind.DECODE:
-                name = work.life.id
+        for checked in ran.rows if self._displaced else ():
+            by, step = self._displaced.pop(checked.tracked.id, (None, 0))
+            if by is not None and checked.phase is Kind.DECODE:
+                name = checked.tracked.id
                 message = f"request {name} was ready to decode at step {step}, but {by} prefilled."
                 self.fail("displaced", message, name, by)
 
-    def on_step(self, turn: Turn) -> None:
-        if turn.quiet or self.run.config.prefix_cache:
+    def on_step(self, step: CheckedStep) -> None:
+        if step.quiet or self.run.config.prefix_cache:
             return
         for rank in self.run.ranks:
-            prefill = next((ran.prefill for ran in rank.passes if ran.prefill), None)
+            prefill = next((ran.prefill for ran in rank.batches if ran.prefill), None)
             if prefill is None or rank.holder_blocks > self.run.config.num_blocks:
                 continue
-            self.exercised |= any(ran.decode for ran in rank.passes)
+            self.exercised |= any(ran.decode for ran in rank.batches)
             if self._room_for_a_decode(rank):
-                for life in _left_out(self.run, rank):
-                    self._displaced.setdefault(life.id, (prefill.life.id, self.run.step))
+                for tracked in _left_out(self.run, rank):
+                    self._displaced.setdefault(tracked.id, (prefill.tracked.id, self.run.step))
 
     def _room_for_a_decode(self, rank: Rank) -> bool:
         config = self.run.config
         decodes = 1 + sum(
-            work.phase is not Kind.PREFILL for ran in rank.passes for work in ran.work
+            checked.phase is not Kind.PREFILL for ran in rank.batches for checked in ran.rows
         )
         tokens = decodes * (1 + config.draft_tokens)
         return decodes <= config.max_batch_requests and tokens <= config.max_batch_tokens
@@ -94,7 +96,7 @@ class WorkConserving(Rule):
     }
     exercised_when = "two or more open requests fitted the seats and the pool"
 
-    def on_step(self, turn: Turn) -> None:
+    def on_step(self, step: CheckedStep) -> None:
         config = self.run.config
         for rank in self.run.ranks:
             if (
@@ -105,13 +107,15 @@ class WorkConserving(Rule):
             left_out = _left_out(self.run, rank)
             if self.exercised and not left_out:
                 continue
-            if not all(life.fits for life in rank.open.values()):
+            if not all(tracked.fits for tracked in rank.open.values()):
                 continue
             self.exercised |= len(rank.open) > 1
             if not left_out:
                 continue
-            rowless = (life for life in rank.open.values() if life.last_row_at != self.run.step)
-            longest = max(len(life.history.tokens) for life in rowless)
+            rowless = (
+                tracked for tracked in rank.open.values() if tracked.last_row_at != self.run.step
+            )
+            longest = max(len(tracked.history.tokens) for tracked in rowless)
             room = config.max_batch_tokens - rank.tokens
             if (1 if config.chunked_prefill else longest) + config.draft_tokens <= room:
                 name = left_out[0].id
@@ -123,11 +127,13 @@ class WorkConserving(Rule):
                 )
 
 
-def _left_out(run: Ledger, rank: Rank) -> list[Life]:
+def _left_out(run: Ledger, rank: Rank) -> list[TrackedRequest]:
     """The requests that wanted a row in this step, and that its planner had heard of."""
     heard = run.step - run.config.overlap
-    rowless = [life for life in rank.open.values() if life.last_row_at != run.step]
-    return [life for life in rowless if life.submitted_at <= heard and run.wants_a_row(life)]
+    rowless = [tracked for tracked in rank.open.values() if tracked.last_row_at != run.step]
+    return [
+        tracked for tracked in rowless if tracked.submitted_at <= heard and run.wants_a_row(tracked)
+    ]
 
 
 @define(eq=False)
@@ -158,51 +164,52 @@ class PrefixReuse(Rule):
         self._due.clear()
         self._submitted_at_reset = self.run.submitted
 
-    def on_submit(self, life: Life) -> None:
-        config, rank = self.run.config, life.request.rank
-        self._blocks_ever[rank] += life.full_blocks
+    def on_submit(self, tracked: TrackedRequest) -> None:
+        config, rank = self.run.config, tracked.request.rank
+        self._blocks_ever[rank] += tracked.full_blocks
         if not self._applies(rank):
             return
         cached = self._cached[rank]
-        edges = self._edges(life, len(life.request.prompt) - 1)
+        edges = self._edges(tracked, len(tracked.request.prompt) - 1)
         owners = [cached[digest] for digest in edges if digest in cached]
         if (blocks := len(owners) - bool(config.draft_tokens)) > 0:
-            self._due[life.id] = blocks * config.block_size, owners[-1]
+            self._due[tracked.id] = blocks * config.block_size, owners[-1]
 
-    def on_batch(self, ran: Pass) -> None:
-        for work in ran.work if self._due else ():
-            tokens, owner = self._due.pop(work.life.id, (0, ""))
+    def on_batch(self, ran: CheckedBatch) -> None:
+        for checked in ran.rows if self._due else ():
+            tokens, owner = self._due.pop(checked.tracked.id, (0, ""))
             if not tokens or not self._applies(ran.batch.rank):
                 continue
             self.exercised = True
-            if work.row.start < tokens:
+            if checked.row.start < tokens:
                 self.fail(
                     "hit",
-                    f"request {work.life.id} started at position {work.row.start}, although it "
-                    f"shares {count(tokens, 'token')} with {owner} and nothing had to be evicted.",
+                    f"request {checked.tracked.id} started at position {checked.row.start}, "
+                    f"although it shares {count(tokens, 'token')} with {owner} "
+                    "and nothing had to be evicted.",
                     owner,
-                    work.life.id,
+                    checked.tracked.id,
                 )
 
-    def on_step(self, turn: Turn) -> None:
-        for report in turn.finishes:
-            life = report.life
-            if life is None or report.finish not in (Finish.STOP, Finish.LENGTH):
+    def on_step(self, step: CheckedStep) -> None:
+        for report in step.finishes:
+            tracked = report.tracked
+            if tracked is None or report.finish not in (Finish.STOP, Finish.LENGTH):
                 continue
-            served = life.fits and life.aborted_at is None
+            served = tracked.fits and tracked.aborted_at is None
             if (
                 served
-                and life.serial >= self._submitted_at_reset
-                and self._applies(life.request.rank)
+                and tracked.serial >= self._submitted_at_reset
+                and self._applies(tracked.request.rank)
             ):
-                edges = self._edges(life, len(life.request.prompt))
-                self._cached[life.request.rank].update(dict.fromkeys(edges, life.id))
+                edges = self._edges(tracked, len(tracked.request.prompt))
+                self._cached[tracked.request.rank].update(dict.fromkeys(edges, tracked.id))
 
     def _applies(self, rank: int) -> bool:
         return (
             self.run.config.prefix_cache and self._blocks_ever[rank] <= self.run.config.num_blocks
         )
 
-    def _edges(self, life: Life, length: int) -> Sequence[int]:
+    def _edges(self, tracked: TrackedRequest, length: int) -> Sequence[int]:
         size = self.run.config.block_size
-        return life.history.digests[size - 1 : length : size]
+        return tracked.history.digests[size - 1 : length : size]

@@ -4,7 +4,7 @@ from typing import ClassVar, NoReturn
 
 from attrs import define, field
 
-from stepcheck_spec.facts import Life, Pass, Rank, Turn
+from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, TrackedRequest
 from stepcheck_spec.records import Kind, Reason
 from stepcheck_spec.rules.base import Rule, count
 
@@ -38,48 +38,52 @@ class ExclusionReason(Rule):
     _most_room: dict[str, tuple[int, int]] = field(factory=dict)
     """For a request held back by the budget, the most tokens that were left, and in which step."""
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         # Only its next row shows that a request had kept its KV, and so how little it needed.
-        for work in ran.work if self._most_room else ():
-            claim = self._most_room.pop(work.life.id, None)
+        for checked in ran.rows if self._most_room else ():
+            claim = self._most_room.pop(checked.tracked.id, None)
             if claim and not self.run.config.prefix_cache:
-                self._check_budget(work.life, work.row.start, *claim)
+                self._check_budget(checked.tracked, checked.row.start, *claim)
 
-    def on_step(self, turn: Turn) -> None:
-        if not turn.excluded:
+    def on_step(self, step: CheckedStep) -> None:
+        if not step.excluded:
             return
-        reasons = {why.reason for why in turn.excluded.values()}
+        reasons = {why.reason for why in step.excluded.values()}
         checked = _CHECKED
-        if len(reasons) > 1 and turn.excluded.keys() <= self.run.lives.keys():
+        if len(reasons) > 1 and step.excluded.keys() <= self.run.requests.keys():
             # All of a long queue is judged at once.
             self.exercised |= Reason.QUEUED in reasons
             checked = _NOT_QUEUED
-        for request_id, why in turn.excluded.items():
+        for request_id, why in step.excluded.items():
             if why.reason not in checked:
                 continue
             self.exercised = True
-            life = self.run.lives.get(request_id)
-            if life is None and request_id not in self.run.forgotten:
+            tracked = self.run.requests.get(request_id)
+            if tracked is None and request_id not in self.run.forgotten:
                 self.fail(why.reason, f"{request_id!r} is excluded, and was never submitted.")
-            if life is None or life.ended:
+            if tracked is None or tracked.ended:
                 continue
             if why.reason == Reason.QUEUED:
                 if len(reasons) == 1:
-                    self._refute(life, why.reason, "nothing is held up that it could queue behind")
-            elif fact := self._refutation(life, why.reason, self.run.ranks[life.request.rank]):
-                self._refute(life, why.reason, fact)
+                    self._refute(
+                        tracked, why.reason, "nothing is held up that it could queue behind"
+                    )
+            elif fact := self._refutation(
+                tracked, why.reason, self.run.ranks[tracked.request.rank]
+            ):
+                self._refute(tracked, why.reason, fact)
 
-    def on_forget(self, life: Life) -> None:
-        self._most_room.pop(life.id, None)
+    def on_forget(self, tracked: TrackedRequest) -> None:
+        self._most_room.pop(tracked.id, None)
 
-    def _refutation(self, life: Life, reason: str, rank: Rank) -> str | None:
+    def _refutation(self, tracked: TrackedRequest, reason: str, rank: Rank) -> str | None:
         config = self.run.config
         match reason:
             case Reason.TOKEN_BUDGET:
                 claim = config.max_batch_tokens - rank.tokens, self.run.step
-                self._check_budget(life, 0, *claim)
-                if life.last_row_at != self.run.step:
-                    self._most_room[life.id] = max(claim, self._most_room.get(life.id, claim))
+                self._check_budget(tracked, 0, *claim)
+                if tracked.last_row_at != self.run.step:
+                    self._most_room[tracked.id] = max(claim, self._most_room.get(tracked.id, claim))
             case Reason.REQUEST_LIMIT if (
                 max(rank.rows, len(rank.holders)) < config.max_batch_requests
             ):
@@ -92,28 +96,32 @@ class ExclusionReason(Rule):
                     f"it and all the others need at most {rank.holder_blocks} "
                     f"of the {config.num_blocks} blocks"
                 )
-            case Reason.STEP_TYPE if rank.passes and not self._ran_other_kind(life, rank):
+            case Reason.STEP_TYPE if rank.batches and not self._ran_other_kind(tracked, rank):
                 return "it has its prompt to prefill, and its rank ran no decode batch"
             case Reason.IN_FLIGHT if (
-                life.last_row_at is None or self.run.step - life.last_row_at > config.overlap
+                tracked.last_row_at is None or self.run.step - tracked.last_row_at > config.overlap
             ):
                 return f"it had no row in the last {count(config.overlap, 'step')}"
         return None
 
-    def _check_budget(self, life: Life, start: int, room: int, step: int) -> None:
-        needed = len(life.history.tokens) - start + self.run.config.draft_tokens
+    def _check_budget(self, tracked: TrackedRequest, start: int, room: int, step: int) -> None:
+        needed = len(tracked.history.tokens) - start + self.run.config.draft_tokens
         if needed <= room:
             fact = f"it needed at most {count(needed, 'token')}, with {room} left at step {step}"
-            self._refute(life, Reason.TOKEN_BUDGET, fact)
+            self._refute(tracked, Reason.TOKEN_BUDGET, fact)
 
-    def _ran_other_kind(self, life: Life, rank: Rank) -> bool:
+    def _ran_other_kind(self, tracked: TrackedRequest, rank: Rank) -> bool:
         # Any request may need a prefill, since it may have been preempted.
-        may_decode = self.run.config.prefix_cache or life.furthest + 1 >= len(life.request.prompt)
+        may_decode = self.run.config.prefix_cache or tracked.furthest + 1 >= len(
+            tracked.request.prompt
+        )
         return may_decode or any(
-            ran.batch.kind != Kind.PREFILL and not ran.prefill for ran in rank.passes
+            ran.batch.kind != Kind.PREFILL and not ran.prefill for ran in rank.batches
         )
 
-    def _refute(self, life: Life, reason: str, fact: str) -> NoReturn:
+    def _refute(self, tracked: TrackedRequest, reason: str, fact: str) -> NoReturn:
         self.fail(
-            str(reason), f"request {life.id} was excluded for '{reason}', but {fact}.", life.id
+            str(reason),
+            f"request {tracked.id} was excluded for '{reason}', but {fact}.",
+            tracked.id,
         )

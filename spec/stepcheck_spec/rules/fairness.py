@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from attrs import define, field
 
-from stepcheck_spec.facts import Life, Pass, Turn
+from stepcheck_spec.facts import CheckedBatch, CheckedStep, TrackedRequest
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.rules.base import Rule
 
@@ -14,19 +14,19 @@ from stepcheck_spec.rules.base import Rule
 class _StartOrder(Rule):
     """Compares each request that starts in a step with those that are left waiting by it."""
 
-    _started: list[Life] = field(factory=list)
+    _started: list[TrackedRequest] = field(factory=list)
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         self._started += ran.starts
 
-    def on_step(self, turn: Turn) -> None:
+    def on_step(self, step: CheckedStep) -> None:
         started, self._started = self._started, []
-        for life in started:
-            for waiting in self.run.ranks[life.request.rank].open.values():
+        for tracked in started:
+            for waiting in self.run.ranks[tracked.request.rank].open.values():
                 if waiting.fits and not waiting.furthest:
-                    self._compare(life, waiting)
+                    self._compare(tracked, waiting)
 
-    def _compare(self, started: Life, waiting: Life) -> None:
+    def _compare(self, started: TrackedRequest, waiting: TrackedRequest) -> None:
         raise NotImplementedError
 
 
@@ -42,7 +42,7 @@ class Fcfs(_StartOrder):
     }
     exercised_when = "a request started, and one of the same priority was left waiting"
 
-    def _compare(self, started: Life, waiting: Life) -> None:
+    def _compare(self, started: TrackedRequest, waiting: TrackedRequest) -> None:
         if started.request.priority != waiting.request.priority:
             return
         self.exercised = True
@@ -64,7 +64,7 @@ class PriorityOrder(_StartOrder):
     }
     exercised_when = "a request started, and one of another priority was left waiting"
 
-    def _compare(self, started: Life, waiting: Life) -> None:
+    def _compare(self, started: TrackedRequest, waiting: TrackedRequest) -> None:
         config = self.run.config
         own, other = started.request.priority, waiting.request.priority
         if not config.priority or own == other:
@@ -99,40 +99,40 @@ class BoundedWait(Rule):
     _overtaken: Counter[str] = field(factory=Counter)
     _contested_starts: Counter[int] = field(factory=Counter)
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         if self._overtaken:
-            for work in ran.work:
-                self._overtaken.pop(work.life.id, None)
+            for checked in ran.rows:
+                self._overtaken.pop(checked.tracked.id, None)
         if not (started := ran.starts):
             return
-        rank, present = self.run.ranks[ran.batch.rank], {work.life for work in ran.work}
+        rank, present = self.run.ranks[ran.batch.rank], {checked.tracked for checked in ran.rows}
         left_out = [
-            life
-            for life in rank.open.values()
-            if life.fits and life not in present and self.run.wants_a_row(life)
+            tracked
+            for tracked in rank.open.values()
+            if tracked.fits and tracked not in present and self.run.wants_a_row(tracked)
         ]
         self._contested_starts[rank.index] += len(started) if left_out else 0
         self.exercised |= self._contested_starts[rank.index] > self.run.patience
-        for life in left_out:
-            self._overtake(life, started)
+        for tracked in left_out:
+            self._overtake(tracked, started)
 
-    def on_step(self, turn: Turn) -> None:
+    def on_step(self, step: CheckedStep) -> None:
         for rank in self.run.ranks:
             if not rank.open:
                 self._contested_starts.pop(rank.index, None)
 
-    def on_forget(self, life: Life) -> None:
-        self._overtaken.pop(life.id, None)
+    def on_forget(self, tracked: TrackedRequest) -> None:
+        self._overtaken.pop(tracked.id, None)
 
-    def _overtake(self, life: Life, started: list[Life]) -> None:
-        self._overtaken[life.id] += sum(
-            other.serial > life.serial and other.request.priority >= life.request.priority
+    def _overtake(self, tracked: TrackedRequest, started: list[TrackedRequest]) -> None:
+        self._overtaken[tracked.id] += sum(
+            other.serial > tracked.serial and other.request.priority >= tracked.request.priority
             for other in started
         )
-        if self._overtaken[life.id] > self.run.patience:
+        if self._overtaken[tracked.id] > self.run.patience:
             self.fail(
                 "overtaken",
-                f"request {life.id} has gone without a row "
-                f"while {self._overtaken[life.id]} later requests started.",
-                life.id,
+                f"request {tracked.id} has gone without a row "
+                f"while {self._overtaken[tracked.id]} later requests started.",
+                tracked.id,
             )

@@ -5,8 +5,8 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.events import CacheReset
-from stepcheck_spec.facts import Life, Pass, Work
-from stepcheck_spec.memory import Clash, Memory, Misread
+from stepcheck_spec.facts import CheckedBatch, CheckedRow, TrackedRequest
+from stepcheck_spec.kv_shadow import Clash, Memory, Misread
 from stepcheck_spec.rules.base import Rule
 
 
@@ -26,7 +26,7 @@ class KvIntegrity(Rule):
     exercised_when = "a row with addresses read a position that it did not write itself"
 
     _memories: dict[int, Memory] = field(factory=dict)
-    _computed: dict[Life, int] = field(factory=dict)
+    _computed: dict[TrackedRequest, int] = field(factory=dict)
     """With hidden addresses: how far each request's rows have reached since the last reset."""
     _forgetful: bool = False
     """A prefix may have been computed by a request that is no longer in `_computed`."""
@@ -39,8 +39,8 @@ class KvIntegrity(Rule):
             self._forgetful = False
             self._since = f" since the cache reset before step {self.run.step}"
 
-    def on_batch(self, ran: Pass) -> None:
-        if not ran.work and not ran.batch.copies:
+    def on_batch(self, ran: CheckedBatch) -> None:
+        if not ran.rows and not ran.batch.copies:
             return
         memory = self._memories.get(ran.batch.rank)
         if memory is None:
@@ -48,36 +48,38 @@ class KvIntegrity(Rule):
         memory.begin_batch(self.run.step)
         for source, destination in ran.batch.copies:
             memory.copy_block(source, destination)
-        rows = [work for work in ran.work if work.steady or _is_addressed(work)]
+        rows = [checked for checked in ran.rows if checked.steady or _is_addressed(checked)]
         if clash := memory.write(rows):
             self._clash(clash)
-        self.exercised = self.exercised or any(work.row.start for work in rows)
+        self.exercised = self.exercised or any(checked.row.start for checked in rows)
         if wrong := memory.read(rows):
             self._misread(wrong)
         if not rows:
-            self._check_hidden([work for work in ran.work if work.table is None])
+            self._check_hidden([checked for checked in ran.rows if checked.table is None])
 
-    def on_forget(self, life: Life) -> None:
-        if memory := self._memories.get(life.request.rank):
-            memory.forget(life.id)
-        if self._computed.pop(life, 0) and self.run.config.prefix_cache:
+    def on_forget(self, tracked: TrackedRequest) -> None:
+        if memory := self._memories.get(tracked.request.rank):
+            memory.forget(tracked.id)
+        if self._computed.pop(tracked, 0) and self.run.config.prefix_cache:
             self._forgetful = True
 
     def _clash(self, clash: Clash) -> None:
-        name, other = clash.work.life.id, clash.first.request_id
+        name, other = clash.checked.tracked.id, clash.first.request_id
         who = f"request {name}" if other == name else f"requests {other} and {name}"
-        place = self._place(clash.work, clash.slot)
+        place = self._place(clash.checked, clash.slot)
         self.fail("clash", f"{who} wrote different KV to {place} in one batch.", other, name)
 
     def _misread(self, wrong: Misread) -> None:
-        work, name, writer = wrong.work, wrong.work.life.id, wrong.writer
-        read = f"request {name} read position {wrong.position} from {self._place(work, wrong.slot)}"
+        checked, name, writer = wrong.checked, wrong.checked.tracked.id, wrong.writer
+        read = (
+            f"request {name} read position {wrong.position} from {self._place(checked, wrong.slot)}"
+        )
         if writer is None:
             self.fail("unwritten", f"{read}, which nothing has written{self._since}.", name)
         whose = (
             "for another position or token" if writer.request_id == name else "for another prefix"
         )
-        if writer.namespace != work.life.request.namespace:
+        if writer.namespace != checked.tracked.request.namespace:
             whose = "in another namespace"
         self.fail(
             "foreign",
@@ -86,35 +88,39 @@ class KvIntegrity(Rule):
             writer.request_id,
         )
 
-    def _place(self, work: Work, slot: int) -> str:
+    def _place(self, checked: CheckedRow, slot: int) -> str:
         size = self.run.config.block_size
-        if work.row.blocks is None:
+        if checked.row.blocks is None:
             return f"slot {slot}"
         return f"block {slot}" if size == 1 else f"block {slot // size} (offset {slot % size})"
 
-    def _check_hidden(self, rows: list[Work]) -> None:
-        before = {work: self._computed.get(work.life, 0) for work in rows}
-        for work in sorted(rows, key=lambda work: work.row.start):
-            if work.row.start > before[work] and not self._was_computed(work.life, work.row.start):
+    def _check_hidden(self, rows: list[CheckedRow]) -> None:
+        before = {checked: self._computed.get(checked.tracked, 0) for checked in rows}
+        for checked in sorted(rows, key=lambda checked: checked.row.start):
+            if checked.row.start > before[checked] and not self._was_computed(
+                checked.tracked, checked.row.start
+            ):
                 self.fail(
                     "unwritten",
-                    f"request {work.life.id} read position {work.row.start - 1}, "
+                    f"request {checked.tracked.id} read position {checked.row.start - 1}, "
                     f"which no row has computed{self._since}.",
-                    work.life.id,
+                    checked.tracked.id,
                 )
-            self._computed[work.life] = max(before[work], work.end)
+            self._computed[checked.tracked] = max(before[checked], checked.end)
 
-    def _was_computed(self, reader: Life, length: int) -> bool:
+    def _was_computed(self, reader: TrackedRequest, length: int) -> bool:
         wanted = reader.history.digests[length - 1 : length]
         return self._forgetful or any(
-            end >= length and life.history.digests[length - 1 : length] == wanted
-            for life, end in self._computed.items()
-            if life.request.rank == reader.request.rank
+            end >= length and tracked.history.digests[length - 1 : length] == wanted
+            for tracked, end in self._computed.items()
+            if tracked.request.rank == reader.request.rank
         )
 
 
-def _is_addressed(work: Work) -> bool:
+def _is_addressed(checked: CheckedRow) -> bool:
     """False for hidden addresses, and for a row that got past a waived `cache-capacity`."""
-    if work.table is None or len(work.table) * work.width < work.end:
+    if checked.table is None or len(checked.table) * checked.width < checked.end:
         return False
-    return work.row.write_slots is None or len(work.row.write_slots) == len(work.row.tokens)
+    return checked.row.write_slots is None or len(checked.row.write_slots) == len(
+        checked.row.tokens
+    )

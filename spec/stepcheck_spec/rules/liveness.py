@@ -5,7 +5,7 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.events import Crashed
-from stepcheck_spec.facts import Life, Pass, Rank, Turn
+from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, TrackedRequest
 from stepcheck_spec.rules.base import Broken, Rule, Violation
 
 
@@ -30,16 +30,16 @@ class Progress(Rule):
     _recomputed: int = 0
     _allowance: int = 0
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         if not ran.batch.rows:
             return
         self._idle_since = self.run.step + 1
-        if any(work.own_end > work.life.furthest for work in ran.work):
+        if any(checked.own_end > checked.tracked.furthest for checked in ran.rows):
             self._recomputed = self._allowance = 0
             return
-        self._recomputed += sum(work.own_end - work.row.start for work in ran.work)
-        lives = {*self.run.open.values(), *(work.life for work in ran.work)}
-        blocks = sum(life.full_blocks for life in lives)
+        self._recomputed += sum(checked.own_end - checked.row.start for checked in ran.rows)
+        requests = {*self.run.open.values(), *(checked.tracked for checked in ran.rows)}
+        blocks = sum(tracked.full_blocks for tracked in requests)
         self._allowance = max(self._allowance, 200 + 20 * blocks * self.run.config.block_size)
         if self._recomputed > self._allowance:
             self.fail(
@@ -49,8 +49,8 @@ class Progress(Rule):
                 *self.run.open,
             )
 
-    def on_step(self, turn: Turn) -> None:
-        if turn.reports or turn.routine:
+    def on_step(self, step: CheckedStep) -> None:
+        if step.reports or step.routine:
             self.exercised = True
             self._idle_since = self.run.step + 1
             self._recomputed = self._allowance = 0
@@ -63,7 +63,7 @@ class Progress(Rule):
             self.fail(
                 "stall",
                 f"request {oldest.id} has not ended, "
-                f"and {idle} steps have passed without a row or an output.{_excuse(turn, oldest)}",
+                f"and {idle} steps have passed without a row or an output.{_excuse(step, oldest)}",
                 *self.run.open,
             )
 
@@ -83,51 +83,52 @@ class ContinuousAdmission(Rule):
     }
     exercised_when = "that was so, and one of the others had more than `patience` tokens left"
 
-    _waits: dict[int, tuple[Life, int]] = field(factory=dict)
+    _waits: dict[int, tuple[TrackedRequest, int]] = field(factory=dict)
     """For each rank, its oldest waiting request and the quiet steps counted against it."""
 
-    def on_batch(self, ran: Pass) -> None:
-        if not ran.work:
+    def on_batch(self, ran: CheckedBatch) -> None:
+        if not ran.rows:
             return
         rank = self.run.ranks[ran.batch.rank]
         if not self.exercised and self._due(rank):
-            running = (life for life in rank.open.values() if life.furthest)
-            self.exercised = any(life.tokens_left > self.run.patience for life in running)
+            running = (tracked for tracked in rank.open.values() if tracked.furthest)
+            self.exercised = any(tracked.tokens_left > self.run.patience for tracked in running)
         if ran.starts:
             self._waits.pop(rank.index, None)
 
-    def on_step(self, turn: Turn) -> None:
+    def on_step(self, step: CheckedStep) -> None:
         for rank in self.run.ranks:
             due = self._due(rank)
             waiting, steps = self._waits.pop(rank.index, (None, 0))
             if due is None:
                 continue
-            steps = (steps if due is waiting else 0) + (turn.quiet and rank.rows > 0)
+            steps = (steps if due is waiting else 0) + (step.quiet and rank.rows > 0)
             self._waits[rank.index] = due, steps
             if steps > self.run.patience:
                 self.fail(
                     "admit",
                     f"request {due.id} has waited for {steps} quiet steps while others decode, "
-                    f"with a seat, half the pool and half the budget to spare.{_excuse(turn, due)}",
+                    f"with a seat, half the pool and half the budget to spare.{_excuse(step, due)}",
                     *rank.open,
                 )
 
-    def _due(self, rank: Rank) -> Life | None:
+    def _due(self, rank: Rank) -> TrackedRequest | None:
         """The oldest waiting request, if the provisos hold."""
         config = self.run.config
         if 2 * rank.holder_blocks > config.num_blocks:
             return None
-        waiting = [life for life in rank.open.values() if not life.furthest]
+        waiting = [tracked for tracked in rank.open.values() if not tracked.furthest]
         decoding = len(rank.open) - len(waiting)
         if not waiting or not decoding:
             return None
         if len(rank.holders) - len(waiting) >= config.max_batch_requests:
             return None
         if not all(
-            life.fits and (life.prefilled or not life.furthest) for life in rank.open.values()
+            tracked.fits and (tracked.prefilled or not tracked.furthest)
+            for tracked in rank.open.values()
         ):
             return None
-        prompt = max(len(life.request.prompt) for life in waiting)
+        prompt = max(len(tracked.request.prompt) for tracked in waiting)
         tokens = prompt + decoding * (1 + config.draft_tokens)
         return waiting[0] if 2 * tokens <= config.max_batch_tokens else None
 
@@ -143,7 +144,7 @@ class NoCrash(Rule):
     }
     exercised_when = "the engine made a step"
 
-    def on_step(self, turn: Turn) -> None:
+    def on_step(self, step: CheckedStep) -> None:
         self.exercised = True
 
     def on_crash(self, crash: Crashed) -> None:
@@ -156,7 +157,7 @@ class NoCrash(Rule):
         )
 
 
-def _excuse(turn: Turn, life: Life) -> str:
+def _excuse(step: CheckedStep, tracked: TrackedRequest) -> str:
     """What the engine says of a request that it leaves out. It tells one stall from another."""
-    why = turn.excluded.get(life.id)
+    why = step.excluded.get(tracked.id)
     return f" The engine's reason: {why.reason}." if why else ""

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, NoReturn
 
-from stepcheck_spec.facts import Life, Report, Turn
+from stepcheck_spec.facts import CheckedStep, Report, TrackedRequest
 from stepcheck_spec.records import Finish
 from stepcheck_spec.rules.base import Rule, count
 
@@ -28,60 +28,62 @@ class Outputs(Rule):
     }
     exercised_when = "a token was reported"
 
-    def on_step(self, turn: Turn) -> None:
-        self.exercised |= turn.routine > 0
-        for report in turn.reports:
-            life, name = report.life, report.request_id
+    def on_step(self, step: CheckedStep) -> None:
+        self.exercised |= step.routine > 0
+        for report in step.reports:
+            tracked, name = report.tracked, report.request_id
             if report.after_finish:
                 what = "more tokens" if report.tokens else "a second finish"
                 self.fail("once", f"request {name} reported {what} after its finish.", name)
-            if life is None:
+            if tracked is None:
                 if name not in self.run.forgotten:
                     self.fail("sampled", f"an output names {name!r}, which was never submitted.")
                 continue
             if report.foreign is not None:
-                self._foreign(life, report, report.foreign)
+                self._foreign(tracked, report, report.foreign)
             if report.tokens:
                 self.exercised = True
-                self._check_overrun(life, report)
+                self._check_overrun(tracked, report)
             if report.finish:
-                self._check_reason(life, report)
+                self._check_reason(tracked, report)
 
-    def _foreign(self, life: Life, report: Report, at: int) -> NoReturn:
-        own = life.history.tokens
-        token = report.tokens[at - len(life.request.prompt) - report.offset]
+    def _foreign(self, tracked: TrackedRequest, report: Report, at: int) -> NoReturn:
+        own = tracked.history.tokens
+        token = report.tokens[at - len(tracked.request.prompt) - report.offset]
         truth = f"the model sampled {own[at]}" if at < len(own) else "nothing has been sampled"
-        message = f"request {life.id} reported token {token} for position {at}, where {truth}."
-        self.fail("sampled", message, life.id)
+        message = f"request {tracked.id} reported token {token} for position {at}, where {truth}."
+        self.fail("sampled", message, tracked.id)
 
-    def _check_overrun(self, life: Life, report: Report) -> None:
-        request, total = life.request, report.offset + len(report.tokens)
+    def _check_overrun(self, tracked: TrackedRequest, report: Report) -> None:
+        request, total = tracked.request, report.offset + len(report.tokens)
         if total > request.max_tokens:
             most = request.max_tokens
-            message = f"request {life.id} reported {total} tokens, and max_tokens is {most}."
-            self.fail("overrun", message, life.id)
+            message = f"request {tracked.id} reported {total} tokens, and max_tokens is {most}."
+            self.fail("overrun", message, tracked.id)
         if request.stop_token is None:
             return
-        if request.stop_token in report.tokens[:-1] or _stopped(life, report.offset):
+        if request.stop_token in report.tokens[:-1] or _stopped(tracked, report.offset):
             message = (
-                f"request {life.id} reported tokens after its stop token {request.stop_token}."
+                f"request {tracked.id} reported tokens after its stop token {request.stop_token}."
             )
-            self.fail("overrun", message, life.id)
+            self.fail("overrun", message, tracked.id)
 
-    def _check_reason(self, life: Life, report: Report) -> None:
-        due = _finishes_due(life, report)
+    def _check_reason(self, tracked: TrackedRequest, report: Report) -> None:
+        due = _finishes_due(tracked, report)
         if report.finish in due:
             return
         if isinstance(report.finish, Finish):
-            if life.aborted_at is not None:
+            if tracked.aborted_at is not None:
                 return
-            if report.finish in _REFUSALS and (not due or not life.fits):
+            if report.finish in _REFUSALS and (not due or not tracked.fits):
                 return
         right = " or ".join(f"'{finish}'" for finish in due)
         truth = f"the reason is {right}" if due else "it had no reason to end"
         tokens = count(report.offset + len(report.tokens), "token")
-        message = f"request {life.id} finished with '{report.finish}' after {tokens}, but {truth}."
-        self.fail("reason", message, life.id)
+        message = (
+            f"request {tracked.id} finished with '{report.finish}' after {tokens}, but {truth}."
+        )
+        self.fail("reason", message, tracked.id)
 
 
 class Refusal(Rule):
@@ -97,34 +99,40 @@ class Refusal(Rule):
     }
     exercised_when = "a request that fits reported its finish"
 
-    def on_step(self, turn: Turn) -> None:
-        for report in turn.finishes:
-            life = report.life
-            if not (life and life.fits and life.aborted_at is None):
+    def on_step(self, step: CheckedStep) -> None:
+        for report in step.finishes:
+            tracked = report.tracked
+            if not (tracked and tracked.fits and tracked.aborted_at is None):
                 continue
             self.exercised = True
-            if report.finish not in _REFUSALS or _finishes_due(life, report):
+            if report.finish not in _REFUSALS or _finishes_due(tracked, report):
                 continue
-            request = life.request
+            request = tracked.request
             if report.finish == Finish.REJECTED:
                 clause, what = "rejected", "was rejected"
             else:
-                clause, what = "cut-short", f"was cut short after {count(life.reported, 'token')}"
+                clause, what = (
+                    "cut-short",
+                    f"was cut short after {count(tracked.reported, 'token')}",
+                )
             self.fail(
                 clause,
-                f"request {life.id} {what}, although it fits: a prompt of {len(request.prompt)} "
+                f"request {tracked.id} {what}, although it fits: a prompt of {len(request.prompt)} "
                 f"plus max_tokens {request.max_tokens} is within {self.run.largest_request}.",
-                life.id,
+                tracked.id,
             )
 
 
-def _stopped(life: Life, reported: int) -> bool:
+def _stopped(tracked: TrackedRequest, reported: int) -> bool:
     """Whether the first `reported` outputs end with the stop token."""
-    end = len(life.request.prompt) + reported
-    return reported > 0 and life.history.tokens[end - 1 : end] == [life.request.stop_token]
+    end = len(tracked.request.prompt) + reported
+    return reported > 0 and tracked.history.tokens[end - 1 : end] == [tracked.request.stop_token]
 
 
-def _finishes_due(life: Life, report: Report) -> list[Finish]:
+def _finishes_due(tracked: TrackedRequest, report: Report) -> list[Finish]:
     total = report.offset + len(report.tokens)
-    holds = {Finish.STOP: _stopped(life, total), Finish.LENGTH: total >= life.request.max_tokens}
+    holds = {
+        Finish.STOP: _stopped(tracked, total),
+        Finish.LENGTH: total >= tracked.request.max_tokens,
+    }
     return [finish for finish in holds if holds[finish]]

@@ -7,7 +7,7 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.events import Entered
-from stepcheck_spec.facts import Pass, Turn
+from stepcheck_spec.facts import CheckedBatch, CheckedStep
 from stepcheck_spec.profile import Feature
 from stepcheck_spec.records import Kind
 from stepcheck_spec.rules.base import Rule
@@ -30,13 +30,13 @@ class DpLockstep(Rule):
     _entered: defaultdict[int, list[str | None]] = field(factory=lambda: defaultdict(list))
     """For each rank, the collectives of this step. A forward pass has no name."""
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         self._entered[ran.batch.rank].append(None)
 
     def on_collective(self, entered: Entered) -> None:
         self._entered[entered.rank].append(entered.name)
 
-    def on_step(self, turn: Turn) -> None:
+    def on_step(self, step: CheckedStep) -> None:
         ranks = self.run.ranks
         if len(ranks) == 1:
             self._entered.clear()
@@ -85,9 +85,9 @@ class DpStepType(Rule):
     _contested: bool = False
     _kinds: set[str | None] = field(factory=set)
     _launched: Counter[int] = field(factory=Counter)
-    _rounds: defaultdict[int, list[Pass]] = field(factory=lambda: defaultdict(list))
+    _rounds: defaultdict[int, list[CheckedBatch]] = field(factory=lambda: defaultdict(list))
 
-    def on_batch(self, ran: Pass) -> None:
+    def on_batch(self, ran: CheckedBatch) -> None:
         self._check_kind(ran)
         if self.run.config.ranks == 1:
             return
@@ -115,7 +115,7 @@ class DpStepType(Rule):
             return not self.run.config.prefix_cache
         return len(self._kinds - {None}) > 1
 
-    def _join_round(self, ran: Pass) -> list[Pass]:
+    def _join_round(self, ran: CheckedBatch) -> list[CheckedBatch]:
         """The n-th batches launched so far, where this is its rank's n-th."""
         self._launched[ran.batch.rank] += 1
         nth = self._launched[ran.batch.rank]
@@ -125,22 +125,22 @@ class DpStepType(Rule):
             del self._rounds[nth]
         return peers
 
-    def _check_kind(self, ran: Pass) -> None:
+    def _check_kind(self, ran: CheckedBatch) -> None:
         kind = ran.batch.kind
         if kind is None:
             return
         if not isinstance(kind, Kind):
             self.fail("truthful", f"a batch states the kind {kind!r}, which does not exist.")
         if stray := (ran.prefill if kind == "decode" else kind == "prefill" and ran.decode):
-            name = stray.life.id
+            name = stray.tracked.id
             self.fail(
                 "truthful", f"a {kind} batch has a {stray.phase} row of request {name}.", name
             )
 
-    def _check_rows(self, peers: list[Pass]) -> None:
+    def _check_rows(self, peers: list[CheckedBatch]) -> None:
         for one, other in permutations(peers, 2):
             if one.prefill and other.decode:
-                prefills, decodes = one.prefill.life.id, other.decode.life.id
+                prefills, decodes = one.prefill.tracked.id, other.decode.tracked.id
                 self.fail(
                     "unstated",
                     f"rank {one.batch.rank} prefilled request {prefills} while "
@@ -150,9 +150,11 @@ class DpStepType(Rule):
                 )
 
     def _ranks_want_different_steps(self) -> bool:
-        lives = [life for life in self.run.open.values() if life.fits]
-        decoding = {life.request.rank for life in lives if life.prefilled}
+        requests = [tracked for tracked in self.run.open.values() if tracked.fits]
+        decoding = {tracked.request.rank for tracked in requests if tracked.prefilled}
         prefilling = {
-            life.request.rank for life in lives if len(life.request.prompt) - life.furthest > 1
+            tracked.request.rank
+            for tracked in requests
+            if len(tracked.request.prompt) - tracked.furthest > 1
         }
         return bool(decoding and prefilling) and len(decoding | prefilling) > 1

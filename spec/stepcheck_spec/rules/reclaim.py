@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from attrs import define, field
 
-from stepcheck_spec.facts import Life, Pass, Rank, Report, Turn
+from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, Report, TrackedRequest
 from stepcheck_spec.rules.base import Rule, count
 
 
@@ -31,30 +31,35 @@ class Reclaim(Rule):
     _late_rows: Counter[str] = field(factory=Counter)
     _free: tuple[int, ...] | None = None
 
-    def on_batch(self, ran: Pass) -> None:
-        for work in ran.novel:
-            life = work.life
-            if life.finished_at is not None:
-                self._check_after_finish(life.id, f"at step {life.finished_at}")
-            if life.aborted_at is not None and self.run.step - life.aborted_at >= self.run.patience:
-                late = count(self.run.step - life.aborted_at, "step")
-                self.fail("after-abort", f"request {life.id} ran {late} after its abort.", life.id)
-        for row in ran.batch.rows if len(ran.work) < len(ran.batch.rows) else ():
+    def on_batch(self, ran: CheckedBatch) -> None:
+        for checked in ran.novel:
+            tracked = checked.tracked
+            if tracked.finished_at is not None:
+                self._check_after_finish(tracked.id, f"at step {tracked.finished_at}")
+            if (
+                tracked.aborted_at is not None
+                and self.run.step - tracked.aborted_at >= self.run.patience
+            ):
+                late = count(self.run.step - tracked.aborted_at, "step")
+                self.fail(
+                    "after-abort", f"request {tracked.id} ran {late} after its abort.", tracked.id
+                )
+        for row in ran.batch.rows if len(ran.rows) < len(ran.batch.rows) else ():
             name, finished = row.request_id, self.run.forgotten.get(row.request_id)
             if finished:
                 self._check_after_finish(name, "long ago")
             elif finished is not None:
                 self.fail("after-abort", f"request {name} ran long after its abort.", name)
 
-    def on_step(self, turn: Turn) -> None:
-        if turn.free_blocks is not None:
-            self.exercised |= self._free not in (None, turn.free_blocks)
-            self._free = turn.free_blocks
-            for rank, free in zip(self.run.ranks, turn.free_blocks, strict=False):
+    def on_step(self, step: CheckedStep) -> None:
+        if step.free_blocks is not None:
+            self.exercised |= self._free not in (None, step.free_blocks)
+            self._free = step.free_blocks
+            for rank, free in zip(self.run.ranks, step.free_blocks, strict=False):
                 self._check_blocks(rank, self.run.config.num_blocks - free)
-        for report in turn.finishes:
-            if report.life and report.life.last:
-                self._check_last_request(report.life, report)
+        for report in step.finishes:
+            if report.tracked and report.tracked.last:
+                self._check_last_request(report.tracked, report)
 
     def _check_after_finish(self, name: str, when: str) -> None:
         self._late_rows[name] += 1
@@ -71,9 +76,9 @@ class Reclaim(Rule):
         if used <= rank.holder_blocks:
             return
         gone = [
-            life.id
-            for life in self.run.lives.values()
-            if life.request.rank == rank.index and life.id not in rank.holders
+            tracked.id
+            for tracked in self.run.requests.values()
+            if tracked.request.rank == rank.index and tracked.id not in rank.holders
         ]
         if rank.holders:
             excuse = f"the requests that may hold any need at most {rank.holder_blocks}"
@@ -84,16 +89,16 @@ class Reclaim(Rule):
         message = f"rank {rank.index} has {count(used, 'block')} in use, and {excuse}."
         self.fail("blocks", message, *gone, *rank.holders)
 
-    def _check_last_request(self, life: Life, report: Report) -> None:
-        if life.reported < life.request.max_tokens:
+    def _check_last_request(self, tracked: TrackedRequest, report: Report) -> None:
+        if tracked.reported < tracked.request.max_tokens:
             how = f"it ended with '{report.finish}' and no token."
-            self.fail("last-request", unserved(life, how), life.id)
-        self.exercised |= self.run.blocks_for(life.furthest) >= self.run.config.num_blocks
+            self.fail("last-request", unserved(tracked, how), tracked.id)
+        self.exercised |= self.run.blocks_for(tracked.furthest) >= self.run.config.num_blocks
 
 
-def unserved(life: Life, how: str) -> str:
-    size = len(life.request.prompt) + life.request.max_tokens
+def unserved(tracked: TrackedRequest, how: str) -> str:
+    size = len(tracked.request.prompt) + tracked.request.max_tokens
     return (
-        f"once drained, the engine did not serve a last request ({life.id}) of {size} tokens, "
+        f"once drained, the engine did not serve a last request ({tracked.id}) of {size} tokens, "
         f"the largest that fits, so earlier requests may still hold blocks or seats: {how}"
     )

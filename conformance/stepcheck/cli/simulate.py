@@ -1,0 +1,186 @@
+"""`stepcheck simulate`: a workload through an engine, with every rule on, and what it cost."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from attrs import evolve, fields_dict
+
+from stepcheck.cli.bar import bar
+from stepcheck.cli.options import Command, finite, override_options, record_option
+from stepcheck.engines.overrides import Override
+from stepcheck.explain import terminal
+from stepcheck.files import pyproject
+from stepcheck.files.errors import InputError
+from stepcheck.files.io import check_outputs, write_atomically
+from stepcheck.files.json_file import blaming
+from stepcheck.scenarios import scenario_file
+from stepcheck.search.settings import file_name
+from stepcheck.workload import baseline, limits, plots, simulation
+from stepcheck.workload import file as workload_file
+from stepcheck.workload.comparison import Trial, comparison, describe_workload
+from stepcheck.workload.file import MICROSECONDS_IN, Columns
+from stepcheck.workload.reduce import reduce
+from stepcheck.workload.sender import Cost
+from stepcheck.workload.simulation import Setup
+
+_POSITIVE, _NATURAL = click.IntRange(1, 10**9), click.IntRange(min=0)
+_OPEN_PER_SEAT = 4
+_COST = Cost()
+
+
+def _amount(
+    name: str, default: float | None, help: str, least: float = 0
+) -> Callable[[Command], Command]:
+    kind = click.FloatRange(least, 1e6)
+    return click.option(name, default=default, type=kind, callback=finite, help=help)
+
+
+def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+_FILE = _together(
+    click.option("--prompt-column", metavar="NAME", help="The prompt's length."),
+    click.option("--output-column", metavar="NAME", help="The output's length."),
+    click.option("--time-column", metavar="NAME", help="The arrival, as a date or a number."),
+    click.option("--time-unit", type=click.Choice(list(MICROSECONDS_IN)), help="Of such numbers."),
+    click.option("--prefix-column", metavar="NAME", help="A list of ids of prompt blocks."),
+    click.option("--prefix-block", default=512, type=_POSITIVE, help="Tokens for each such id."),
+    click.option("--first", type=_POSITIVE, metavar="N", help="Play only the first N requests."),
+    _amount("--speed", 1, "Make requests arrive this many times as fast.", least=1e-6),
+)
+_LIMITS = _together(
+    click.option("--max-batch-tokens", type=_POSITIVE, help=f"By default {limits.BUDGET}."),
+    click.option("--max-batch-requests", type=_POSITIVE, help=f"By default {limits.SEATS}."),
+    click.option("--block-size", type=_POSITIVE, help=f"By default {limits.BLOCK_SIZE}."),
+    click.option("--num-blocks", type=_POSITIVE, help=f"By default {limits.POOL_TOKENS} tokens."),
+    click.option("--max-model-len", type=_POSITIVE, help="By default it fits every request."),
+    click.option("--chunked-prefill/--no-chunked-prefill", default=None, help="On if declared."),
+    click.option("--prefix-cache/--no-prefix-cache", default=None, help="On if prompts share."),
+    click.option("--overlap", type=_NATURAL, help="Batches launched ahead."),
+    click.option("--draft-tokens", type=_NATURAL, help="Drafts for each decode."),
+    click.option("--ranks", type=_POSITIVE, help="They take requests in turn."),
+    click.option("--concurrency", type=_POSITIVE, help="Open requests. By default 4 a seat."),
+)
+_COSTS = _together(
+    _amount("--batch-ms", _COST.batch_ms, "The modelled time of any batch.", least=1e-3),
+    _amount("--token-ms", _COST.token_ms, "More for each token in it."),
+    _amount("--context-ms", _COST.context_ms, "More for each position that a row reads."),
+)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("file", type=click.Path(path_type=Path))
+@override_options
+@click.option("--json", "as_json", is_flag=True, help="Print one line of JSON for each engine.")
+@click.option("--html", "page", metavar="OUT", type=Path, help="Also write a report with plots.")
+@record_option
+@click.option("--gate", is_flag=True, help="Fail if a figure is worse than the baseline's.")
+@click.option("--accept", is_flag=True, help="Write the figures into the baseline.")
+@_amount(
+    "--tolerance", None, f"With --accept, the share of slack. By default {baseline.TOLERANCE}."
+)
+@_FILE
+@_LIMITS
+@_COSTS
+def simulate(
+    file: Path,
+    engines: tuple[str, ...],
+    python: str | None,
+    fit: bool | None,
+    as_json: bool,
+    page: Path | None,
+    record: Path | None,
+    gate: bool,
+    accept: bool,
+    tolerance: float | None,
+    **flags: Any,
+) -> None:
+    """Play the workload in FILE: Azure, Mooncake, Vidur, or any CSV or JSON Lines."""
+    labels = list(dict.fromkeys(engines))
+    if record and len(labels) > 1:
+        raise InputError("--record takes one engine")
+    if (gate and accept) or (tolerance is not None and not accept):
+        raise InputError("give either --gate, or --accept with or without --tolerance")
+    check_outputs([page, record], file)
+    may_fit = len(labels) > 1 if fit is None else fit
+    plans = list(_plans(file, labels, python, may_fit, flags))
+    gates = [gate and baseline.load_for(_baseline(each, file), setup) for each, setup, _ in plans]
+    trials = [_try(*plan, record) for plan in plans]
+    for index, (trial, accepted) in enumerate(zip(trials, gates, strict=True)):
+        if (figures := trial.simulation.figures) and accepted:
+            trials[index] = evolve(trial, regressions=list(accepted.regressions(figures)))
+        elif figures and accept:
+            path = _baseline(trial.override, file)
+            baseline.save(path, trial.setup, figures, _tolerance(path, tolerance))
+            click.echo(f"Wrote {path}", err=True)
+    for line in (json.dumps(each.to_json()) for each in trials) if as_json else _text(trials):
+        click.echo(line)
+    if page:
+        with blaming(page):
+            write_atomically(page, plots.render(file.name, trials))
+    verdicts = {trial.verdict for trial in trials}
+    sys.exit(1 if verdicts & {"fail", "worse"} else 2 if "unfinished" in verdicts else 0)
+
+
+def _plans(
+    file: Path, labels: list[str], python: str | None, may_fit: bool, flags: dict[str, Any]
+) -> Iterator[tuple[Override, Setup, list[str]]]:
+    """Takes from `flags` all that is no config field."""
+    roles = (flags.pop(f"{role}_column") for role in ("prompt", "output", "time", "prefix"))
+    columns = Columns(*roles, time_unit=flags.pop("time_unit"))  # type: ignore[misc]
+    whole = workload_file.load(file, columns, flags.pop("prefix_block"))
+    workload = whole.part(flags.pop("first"), flags.pop("speed"))
+    cost = Cost(**{name: flags.pop(name) for name in fields_dict(Cost)})
+    concurrency = flags.pop("concurrency")
+    for label in labels:
+        override = Override.named(label, Path.cwd(), python)
+        config, changes = limits.configure(override, workload, flags, may_fit)
+        usual = _OPEN_PER_SEAT * config.max_batch_requests * config.ranks
+        yield override, Setup(workload, config, cost, concurrency or usual), changes
+
+
+def _try(override: Override, setup: Setup, changes: list[str], record: Path | None) -> Trial:
+    with bar(override.label, total=int(setup.workload.outputs.sum())) as show:
+        run = simulation.simulate(override.target, setup, show, record)
+    trial, broken = Trial(override, setup, changes, run), run.outcome.violation
+    override.check_start(broken)
+    if not broken:
+        return trial
+    click.echo(f"{broken.rule} is broken. Looking for a small scenario.", err=True)
+    if not (finding := reduce(override.target, setup, broken, run.submitted_at)):
+        return trial
+    path = Path(".stepcheck", "workloads", f"{file_name(override.label)}-{broken.rule}.json")
+    with blaming(path):
+        scenario_file.save(path, evolve(finding.scenario, note=finding.violation.message))
+    return evolve(trial, finding=finding, scenario=path)
+
+
+def _baseline(override: Override, workload: Path) -> Path:
+    project = pyproject.find(Path.cwd())
+    home = (project.parent if project else Path.cwd()) / "conformance" / "baseline"
+    return home / file_name(override.label) / "workloads" / f"{file_name(workload.name)}.json"
+
+
+def _tolerance(path: Path, given: float | None) -> float:
+    if given is not None:
+        return given
+    return baseline.load(path).tolerance if path.exists() else baseline.TOLERANCE
+
+
+def _text(trials: Sequence[Trial]) -> Iterator[str]:
+    size, cost = describe_workload(trials[0].setup)
+    yield size
+    yield from (line for trial in trials for line in trial.preface())
+    if rows := comparison(trials):
+        yield f"\n{terminal.figures([trial.override.label for trial in trials], rows)}\n{cost}\n"
+    yield from (line for trial in trials for line in trial.conclusion())

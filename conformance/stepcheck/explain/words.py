@@ -1,0 +1,159 @@
+"""The model in words, the same for every renderer. All of it is one line of plain text."""
+
+from collections.abc import Iterator
+
+from stepcheck.explain.records import Lane, Part, Pass, Round, Run, Span, State
+from stepcheck.explain.story import describe_exclusion, describe_positions, describe_request
+from stepcheck.files.errors import one_line, printable
+from stepcheck_spec.records import Config, Exclusion, Finish, Reason, Vote
+from stepcheck_spec.rules.base import count
+
+_LONGEST_NAME = 60
+_MOST_ARRIVALS = 12
+_MEANINGS: dict[str, str] = {
+    Reason.QUEUED: "behind a request that is held up",
+    Reason.STEP_TYPE: "the step is of the other type",
+    Reason.IN_FLIGHT: "its result is not back yet",
+}
+
+
+def name(text: object) -> str:
+    """An id, or any other word that came from outside."""
+    text, half = one_line(str(text)), _LONGEST_NAME // 2
+    return text if len(text) <= _LONGEST_NAME else f"{text[:half]}...{text[-half:]}"
+
+
+def steps(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first}-{last}"
+
+
+def heading(first: int, last: int) -> str:
+    return f"{'step' if first == last else 'steps'} {steps(first, last)}"
+
+
+def news(each: Round, run: Run) -> Iterator[str]:
+    """What came before the step."""
+    for request in each.arrivals[:_MOST_ARRIVALS]:
+        who = name(request.id) + (", the suite's last request," * (request.id in run.probes))
+        yield f"{who} arrives: {one_line(describe_request(request, run.config))}"
+    if len(each.arrivals) > _MOST_ARRIVALS:
+        yield f"{len(each.arrivals) - _MOST_ARRIVALS} more arrive"
+    if each.reset is not None:
+        yield "the cache is reset" if each.reset else "a cache reset is refused"
+
+
+def vote(held: Vote) -> str:
+    ballots = ", ".join("yes" if ballot else "no" for ballot in held.ballots)
+    quorum = {"all": all, "any": any}.get(held.quorum)
+    result = "" if quorum is None else ": carried" if quorum(held.ballots) else ": lost"
+    return f"{name(held.name)}, {name(held.quorum).upper()} of ({ballots}){result}"
+
+
+def kind(lane: Lane) -> str:
+    return " + ".join(map(_kind, lane.passes)) or "no batch"
+
+
+def _kind(ran: Pass) -> str:
+    if not ran.rows:
+        return f"{name(ran.kind)} placeholder" if ran.kind else "placeholder"
+    return name(ran.kind) if ran.stated else f"{ran.kind} (inferred)"
+
+
+def tokens(lane: Lane, config: Config) -> str:
+    return _shares([each.tokens for each in lane.passes], config.max_batch_tokens)
+
+
+def seats(lane: Lane, config: Config) -> str:
+    paused = f" and {lane.paused} paused" if lane.paused else ""
+    return _shares([each.rows for each in lane.passes], config.max_batch_requests) + paused
+
+
+def _shares(amounts: list[int], limit: int) -> str:
+    return " + ".join(f"{amount}/{limit}" for amount in amounts or [0])
+
+
+def blocks(lane: Lane, config: Config) -> str:
+    if lane.blocks is None:
+        return "unknown"
+    return f"{'' if lane.counted else 'at least '}{lane.blocks}/{config.num_blocks}"
+
+
+def usage(lane: Lane, config: Config) -> str:
+    return (
+        f"{kind(lane)}: tokens {tokens(lane, config)}, seats {seats(lane, config)}, "
+        f"blocks {blocks(lane, config)}"
+    )
+
+
+def calls(lane: Lane) -> str:
+    """Empty unless the rank entered a collective."""
+    names = ("a forward pass" if call is None else name(call) for call in lane.calls)
+    return ", ".join(names) if any(lane.calls) else ""
+
+
+def account(part: Part, lane: Lane, each: Round, config: Config) -> str:
+    """What a request ran, or why it did not, and how it ended."""
+    return "; ".join(filter(None, [activity(part, lane, each, config), ending(part)]))
+
+
+def activity(part: Part, lane: Lane, each: Round, config: Config) -> str:
+    if part.spans:
+        return "; then ".join(map(_span, part.spans))
+    if part.state is State.ENDED:
+        return f"reported {count(part.emitted, 'token')}" if part.emitted else ""
+    why = _why(part, lane, config) if each.complete else "no row before the run stopped"
+    return f"{why} (preemption inferred: {part.loss})" if part.loss else why
+
+
+def ending(part: Part) -> str:
+    if part.finish in (None, Finish.ABORTED, Finish.REJECTED):
+        return part.finish or ""
+    return f"finished: {name(part.finish)}"
+
+
+def _span(span: Span) -> str:
+    row = span.row
+    positions = describe_positions(row.start, row.start + len(row.tokens))
+    words = [count(len(row.tokens), "token"), positions]
+    if span.prompt is None:
+        words.append("though nobody submitted it")
+    elif span.again:
+        words.append("recomputing")
+    elif (left := span.prompt - row.start - len(row.tokens)) > 0:
+        words.append(f"{left} to go")
+    words += [f"with {count(row.num_drafts, 'draft')}"] if row.num_drafts else []
+    words += [f"taking {span.skipped} as cached"] if span.skipped else []
+    return ", ".join(words)
+
+
+def _why(part: Part, lane: Lane, config: Config) -> str:
+    if stated := part.stated:
+        bare = stated.needed is None and stated.available is None
+        same = [why for why in part.proven if why.reason == stated.reason and why.needed]
+        return f"{_reason(same[0])} (numbers inferred)" if bare and same else _reason(stated)
+    if part.proven:
+        return f"inferred: {'; '.join(map(_reason, part.proven))}"
+    if not lane.passes:
+        return "no reason given, and the events prove none: its rank ran no batch"
+    left = config.max_batch_tokens - min(each.tokens for each in lane.passes)
+    free = config.max_batch_requests - min(each.rows for each in lane.passes)
+    room = f"{count(left, 'token')} and {count(free, 'row')}"
+    return f"no reason given, and the events prove none: the batch had room for {room}"
+
+
+def _reason(why: Exclusion) -> str:
+    if why.needed is None and why.available is None:
+        meaning = _MEANINGS.get(why.reason)
+        return f"{why.reason}: {meaning}" if meaning else name(why.reason)
+    if why.reason in tuple(Reason):
+        return printable(describe_exclusion(why))
+    # What the numbers of an engine's own reason count is not ours to say.
+    numbers = {"needed": why.needed, "available": why.available}
+    given = (f"{key} {name(value)}" for key, value in numbers.items() if value is not None)
+    return f"{name(why.reason)}: {', '.join(given)}"
+
+
+def violation(run: Run) -> str:
+    if not (broken := run.violation):
+        return ""
+    return one_line(f"{broken.rule} broken: {broken.message}")

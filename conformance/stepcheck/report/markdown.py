@@ -1,0 +1,31 @@
+"""summary.md: the verdicts and the new failures, for a CI job's page."""
+
+import re
+
+from stepcheck.explain.markdown import escape
+from stepcheck.files.errors import printable
+from stepcheck.report.verdicts import Report, Verdict
+
+
+def render(report: Report) -> str:
+    failures = report.failures()
+    outcome = f"fails ({', '.join(failures)})" if failures else "passes"
+    lines = [f"## stepcheck: {_text(report.evidence.engine)} {outcome}", ""]
+    for name, failure in failures.items():
+        lines += [f"### {name}", "", _verbatim(failure), ""]
+    lines += ["| Rule | Verdict | Exercised | Remark |", "|---|---|---:|---|"]
+    for rule, result in report.rules.items():
+        if result.verdict is not Verdict.NOT_APPLICABLE:
+            verdict = f"**{result.verdict}**" if result.failure else result.verdict
+            lines.append(f"| {rule} | {verdict} | {result.exercised:,} | {_text(result.remark)} |")
+    return "\n".join([*lines, "", *(f"- {_text(note)}" for note in report.notes()), ""])
+
+
+def _text(text: str) -> str:
+    """One line, in which nothing is markup."""
+    return escape(printable(" ".join(text.split())))
+
+
+def _verbatim(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"

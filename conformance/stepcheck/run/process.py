@@ -1,0 +1,215 @@
+"""The forked process in which an engine runs. Forking makes a restart cost no import."""
+
+import faulthandler
+import gc
+import logging
+import mmap
+import os
+import select
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, NoReturn
+
+from stepcheck.run.runner import Observer, play
+from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.events import Crashed
+
+Tell = Callable[[Any], object]
+Work = Callable[[Any, Tell], object]
+"""Takes an order, and a way to tell the parent how it is going."""
+
+_CALLS = ("__init__", "submit", "abort", "reset_cache", "step", "close")
+_POLL_MILLISECONDS = 20
+_LEAST_WAIT = 0.25
+
+
+class _Done(NamedTuple):
+    result: object
+
+
+class Heartbeat(Observer):
+    """Which call the worker is in, and since when, in memory that both processes see."""
+
+    _SINCE, _CALL, _STEP, _SLOWEST = range(4)
+
+    def __init__(self) -> None:
+        self._cells = memoryview(mmap.mmap(-1, 8 * (self._SLOWEST + len(_CALLS)))).cast("d")
+
+    def calling(self, call: str | None) -> None:
+        cells, now = self._cells, time.monotonic()
+        if call is None:
+            slowest = self._SLOWEST + int(cells[self._CALL])
+            cells[slowest] = max(cells[slowest], now - cells[self._SINCE])
+            cells[self._SINCE] = 0.0
+            cells[self._STEP] += _CALLS[int(cells[self._CALL])] == "step"
+        else:
+            cells[self._CALL], cells[self._SINCE] = float(_CALLS.index(call)), now
+
+    def clear(self) -> None:
+        self._cells[self._SINCE] = self._cells[self._STEP] = 0.0
+
+    @property
+    def call(self) -> str:
+        return _CALLS[int(self._cells[self._CALL])]
+
+    @property
+    def step(self) -> int:
+        return int(self._cells[self._STEP])
+
+    @property
+    def waited(self) -> float:
+        since = self._cells[self._SINCE]
+        return time.monotonic() - since if since else 0.0
+
+    @property
+    def slowest(self) -> float:
+        """The longest that a call like the current one has taken."""
+        return self._cells[self._SLOWEST + int(self._cells[self._CALL])]
+
+
+class Worker:
+    """The parent's handle on the process, which leads a process group of its own."""
+
+    def __init__(self, work: Work, heartbeat: Heartbeat, show_output: bool) -> None:
+        self._heartbeat = heartbeat
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._pipe, far_end = Pipe()
+        self._status: int | None = None
+        sys.stdout.flush()
+        sys.stderr.flush()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            self._pid = os.fork()
+        if self._pid == 0:
+            self._pipe.close()
+            _live(work, far_end, self._log.fileno(), show_output)
+        far_end.close()
+        self._poller = select.poll()
+        self._poller.register(self._pipe, select.POLLIN)
+
+    def perform(
+        self, order: object, hear: Tell, timeout: float, short_timeout: bool = False
+    ) -> Any:
+        """The work's result, or else `Crashed`, after which the worker is of no more use.
+
+        With `hasty`, a call counts as hung once it is far slower than any call has been.
+        """
+        self._heartbeat.clear()
+        with suppress(OSError):
+            self._pipe.send(order)
+        while True:
+            message = self._receive()
+            if isinstance(message, _Done):
+                return message.result
+            if isinstance(message, AdapterError):
+                raise message
+            if message is not None:
+                hear(message)
+            if crash := self._crash(timeout, short_timeout, silent=message is None):
+                return crash
+
+    def _crash(self, timeout: float, short_timeout: bool, silent: bool) -> Crashed | None:
+        heartbeat = self._heartbeat
+        if silent and (how := self._death()):
+            detail = f"ended the process ({how})."
+            return Crashed(heartbeat.call, "exits", detail, "", self._last_words())
+        limit = min(timeout, max(_LEAST_WAIT, 10 * heartbeat.slowest)) if short_timeout else timeout
+        if heartbeat.waited > limit:
+            detail = f"did not return within the timeout of {timeout:g} s."
+            return Crashed(heartbeat.call, "hangs", detail, "", self._stack())
+        return None
+
+    def _receive(self) -> Any:
+        """The next message, or None if there is none for a moment."""
+        try:
+            return self._pipe.recv() if self._poller.poll(_POLL_MILLISECONDS) else None
+        except (EOFError, OSError):
+            time.sleep(0.001)
+            return None
+
+    def _death(self) -> str | None:
+        """How the process ended, if it has."""
+        pid, status = os.waitpid(self._pid, os.WNOHANG)
+        if not pid:
+            return None
+        self._status = code = os.waitstatus_to_exitcode(status)
+        return f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
+
+    def _last_words(self) -> str:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2**16))
+        return _without_our_frames(self._log.read().decode(errors="replace"))
+
+    def _stack(self) -> str:
+        """Where the engine is now."""
+        before = last = self._last_words()
+        os.kill(self._pid, signal.SIGUSR1)
+        for _ in range(25):  # Until the dump has begun, and ended.
+            time.sleep(0.02)
+            previous, last = last, self._last_words()
+            if before != previous == last:
+                break
+        return last
+
+    def stop(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._pid, signal.SIGKILL)
+        if self._status is None:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+        self._pipe.close()
+        self._log.close()
+
+
+def _without_our_frames(log: str) -> str:
+    """A stack dump lists the innermost frame first, so all that follows the runner is ours."""
+    lines = log.splitlines(keepends=True)
+    ours = (at for at, line in enumerate(lines) if play.__code__.co_filename in line)
+    return "".join(lines[: next(ours, None)][-20:])
+
+
+def _live(work: Work, pipe: Connection, log: int, show_output: bool) -> NoReturn:
+    """The whole life of the child. It must never return into the parent's code."""
+    try:
+        _settle_in(log, show_output)
+        while True:
+            order = pipe.recv()
+            os.ftruncate(log, 0)
+            try:
+                pipe.send(_Done(work(order, pipe.send)))
+            except AdapterError as fault:
+                pipe.send(AdapterError(str(fault)))
+    except EOFError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _settle_in(log: int, show_output: bool) -> None:
+    os.setpgid(0, 0)
+    gc.freeze()  # Or each full collection would walk, and so copy, all that the parent imported.
+    gc.set_threshold(10_000)
+    for stream, name in ((1, "stdout"), (2, "stderr")):
+        os.dup2(2 if show_output else log, stream)
+        setattr(sys, name, open(stream, "w", buffering=1, errors="replace", closefd=False))  # noqa: SIM115
+    # pytest's own log handlers would otherwise keep every record of a night's search.
+    root = logging.getLogger()
+    root.handlers = [each for each in root.handlers if "pytest" not in type(each).__module__]
+    faulthandler.enable(log)
+    faulthandler.register(signal.SIGUSR1, log)
+    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,236 @@
+"""Plays one run on one engine, in this process, with the checker listening."""
+
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from attrs import frozen
+
+from stepcheck.run.client import Client, Cue, Script
+from stepcheck.scenarios import model
+from stepcheck_spec.checker import Checker
+from stepcheck_spec.converters import FrozenDict
+from stepcheck_spec.engine import Engine, Executor
+from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.events import (
+    Aborted,
+    CacheReset,
+    Crashed,
+    Entered,
+    Event,
+    Ran,
+    Stepped,
+    Submitted,
+)
+from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
+from stepcheck_spec.rules.base import Violation
+from stepcheck_spec.scenario import Scenario
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@frozen
+class Outcome:
+    """How one scenario went."""
+
+    violation: Violation | None
+    exercised: frozenset[str]
+    waived: frozenset[str]
+    """The waived rules that were broken."""
+    steps: int
+    hung: bool = False
+    situations: Mapping[tuple[int, int], tuple[int, str, int, int]] = FrozenDict()
+    """What the search steers by, if the run was watched for it."""
+    transitions: frozenset[int] = frozenset()
+    compared: int = 0
+    uncompared: int = 0
+    """The rows whose logits a real model checked, and those that it had to leave out."""
+
+
+class Observer:
+    """Follows a run from inside its process."""
+
+    def calling(self, call: str | None) -> None:
+        """A call into the engine begins, or with None, has returned."""
+
+    def saw(self, event: Event, checker: Checker) -> None:
+        """An event is about to be judged."""
+
+
+@frozen
+class Streamer(Observer):
+    """Passes each event on."""
+
+    hear: Callable[[Event], object]
+
+    def saw(self, event: Event, checker: Checker) -> None:
+        self.hear(event)
+
+
+def play(engine: type[Engine], scenario: Scenario, *observers: Observer) -> Outcome:
+    return serve(engine, scenario.config, Script(scenario), *observers)
+
+
+def serve(engine: type[Engine], config: Config, client: Client, *observers: Observer) -> Outcome:
+    """Raises `AdapterError` for a set-up fault. An engine that hangs will hang the caller."""
+    run = _Run(engine, config, observers)
+    run.play(client)
+    return outcome_of(run.checker)
+
+
+def new_checker(engine: type[Engine], config: Config) -> Checker:
+    return Checker(config, engine.largest_request(config), engine.profile)
+
+
+def outcome_of(checker: Checker) -> Outcome:
+    waived = frozenset(checker.waived)
+    return Outcome(checker.violation, checker.exercised, waived, checker.ledger.step)
+
+
+class _Over(Exception):
+    """The checker has seen enough."""
+
+
+class _Run(Executor):
+    """Everything around the engine: it speaks for the client, and plays the model."""
+
+    def __init__(self, engine: type[Engine], config: Config, observers: Sequence[Observer]) -> None:
+        self.checker = new_checker(engine, config)
+        self._ledger = self.checker.ledger
+        self._engine = engine
+        self._observers = observers
+        self._lock = threading.RLock()
+        self._fault: AdapterError | None = None
+        self._pools_free = False
+
+    def run(self, batch: Batch) -> Sequence[Sampled]:
+        with self._lock:
+            try:
+                results = model.answer(batch, self._ledger)
+            except Exception as error:
+                raise self._malformed(batch, error) from error
+            self._emit(Ran(batch, results))
+        return list(results)
+
+    def collective(self, rank: int, name: str) -> None:
+        self._emit(Entered(rank, name))
+
+    def play(self, client: Client) -> None:
+        engine = None
+        try:
+            engine = self._call("__init__", self._engine, self._ledger.config, self)
+            for cue in client.cues(self._ledger):
+                self._follow(engine, cue)
+            while self._ledger.lingering and not self._pools_free:
+                self._step(engine)
+            for request in client.last_requests(self._ledger.largest_request):
+                self._submit(engine, request, last=True)
+            self._drain(engine)
+        except _Over:
+            pass
+        finally:
+            if engine is not None:
+                self._close(engine)
+
+    def _follow(self, engine: Engine, cue: Cue) -> None:
+        for request in cue.arrivals:
+            self._submit(engine, request)
+        for request_id in cue.aborts:
+            if request_id in self._ledger.open:
+                self._emit(Aborted(request_id))
+                self._call("abort", engine.abort, request_id)
+        if cue.reset:
+            self._emit(CacheReset(bool(self._call("reset_cache", engine.reset_cache))))
+        self._step(engine)
+
+    def _drain(self, engine: Engine) -> None:
+        while self._ledger.open:
+            self._step(engine)
+
+    def _submit(self, engine: Engine, request: Request, last: bool = False) -> None:
+        self._emit(Submitted(request, last))
+        self._call("submit", engine.submit, request)
+
+    def _step(self, engine: Engine) -> None:
+        step = self._call("step", engine.step)
+        if not isinstance(step, Step):
+            raise AdapterError(f"step() must return a Step, and it returned {step!r}")
+        self._emit(Stepped(step))
+        config = self._ledger.config
+        self._pools_free = step.free_blocks == (config.num_blocks,) * config.ranks
+        self._stop_if_over()
+        if self.checker.waived and self._is_endless():
+            raise _Over
+
+    def _is_endless(self) -> bool:
+        """The rules bound every run, but one that breaks a waived rule may escape that bound."""
+        requests, patience = self._ledger.requests.values(), self._ledger.patience
+        if not requests or self._ledger.step % 1024:
+            return False
+        work = sum(len(tracked.request.prompt) + tracked.request.max_tokens for tracked in requests)
+        return self._ledger.step > max(tracked.submitted_at for tracked in requests) + 100 * (
+            work + patience
+        )
+
+    def _close(self, engine: Engine) -> None:
+        try:
+            self._call("close", engine.close)
+        except _Over:
+            return
+
+    def _call(self, name: str, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        for observer in self._observers:
+            observer.calling(name)
+        try:
+            result = call(*args, **kwargs)
+        except (AdapterError, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            self._emit(_crash(name, error))
+            self._stop_if_over()
+            raise _Over from error
+        finally:
+            for observer in self._observers:
+                observer.calling(None)
+        if name != "__init__":
+            self._stop_if_over()
+        return result
+
+    def _stop_if_over(self) -> None:
+        if self._fault:
+            raise self._fault
+        if self.checker.over:
+            raise _Over
+
+    def _emit(self, event: Event) -> None:
+        with self._lock:
+            if self.checker.over:
+                return
+            try:
+                for observer in self._observers:
+                    observer.saw(event, self.checker)
+                self.checker.feed(event)
+            except AdapterError as fault:  # A project's own rule's: keep it from the engine.
+                self._fault, self.checker.over = fault, True
+            except Exception as error:
+                raise self._malformed(event, error) from error
+
+    def _malformed(self, record: object, error: Exception) -> AdapterError:
+        """Also remembers the fault, since the engine might swallow it."""
+        self._fault = AdapterError(
+            f"the checker cannot read a record, perhaps for a field of the wrong type "
+            f"({type(error).__name__}: {error}): {record!r:.600}"
+        )
+        return self._fault
+
+
+def _crash(call: str, error: BaseException) -> Crashed:
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    name = type(error).__name__
+    where = f" in {Path(frames[-1].filename).name}:{frames[-1].name}" if frames else ""
+    text = "".join(traceback.format_list(frames[-6:]))
+    detail = f"raised {name}: {error}" if str(error) else f"raised {name}."
+    return Crashed(call, "raises", detail, name + where, text)

@@ -1,1 +1,0 @@
-"""What `stepcheck init` writes into a repository."""

@@ -1,0 +1,228 @@
+"""The vLLM adapter, against whichever vLLM is installed."""
+
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import pytest
+from attrs import evolve
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+if find_spec("vllm") is None:
+    pytest.skip("needs vLLM: see scripts/engine-env", allow_module_level=True)
+
+from stepcheck_adapters.vllm import VLLM  # First, because it keeps vLLM off the network.
+
+# isort: split
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine.core import EngineCore
+
+from stepcheck import AdapterError, Config, Executor, Scenario
+from stepcheck.cli.scaffold import scaffold
+from stepcheck.engines.registry import find_engine
+from stepcheck.run.runner import play
+from stepcheck.scenarios import scenario_file
+from stepcheck_adapters import defects
+from stepcheck_adapters.vllm.executor import ModelExecutor
+from stepcheck_spec.events import CacheReset, Entered, Ran, Stepped
+from stepcheck_spec.scenario import ScriptedRequest
+from tests.events import Events
+from tests.project import Project
+
+TIGHT = Config(8, 3, block_size=2, num_blocks=10, max_model_len=20, chunked_prefill=True)
+
+DEFECTS = {
+    "0.27.1": {
+        "vllm-0.27.1-negative-token-count": "batch-shape",
+        "vllm-0.27.1-draft-padding-cut": "batch-shape",
+    },
+    "0.35.0": {
+        "vllm-0.27.1-negative-token-count": None,
+        "vllm-0.35.0-draft-padding-assertion": "no-crash",
+        "vllm-0.35.0-draft-padding-stall": "progress",
+        "vllm-0.35.0-unwritten-prefix-hit": "kv-integrity",
+    },
+}
+
+
+def crowd(**changes):
+    """Three requests with one prompt, which together outgrow the pool."""
+    requests = [
+        ScriptedRequest(id, [5, 6, 7, 8, 9], 12, priority=-index, arrives=index)
+        for index, id in enumerate("abc")
+    ]
+    return Scenario(VLLM.fit(evolve(TIGHT, **changes)), requests)
+
+
+def conforming(scenario):
+    events = Events()
+    assert play(VLLM, scenario, events).violation is None
+    return events
+
+
+def with_scheduler(scheduler):
+    return type("Custom", (VLLM,), {"scheduler_cls": scheduler})
+
+
+@pytest.mark.parametrize(("name", "rule"), DEFECTS.get(version("vllm"), {}).items())
+def test_the_corpus_shows_this_release_s_defects(name, rule):
+    scenario = scenario_file.load(defects.FOLDER / f"{name}.json")
+    assert VLLM.fit(scenario.config) == scenario.config
+    violation = play(VLLM, scenario).violation
+    assert (violation and violation.rule) == rule
+
+
+@pytest.mark.parametrize("overlap", [0, 1, 2])
+@pytest.mark.parametrize("draft_tokens", [0, 2])
+def test_preempted_requests_resume(overlap, draft_tokens):
+    events = conforming(crowd(overlap=overlap, draft_tokens=draft_tokens))
+    assert any(row.start == 0 for id in "abc" for row in events.rows(id)[1:])
+
+
+@pytest.mark.parametrize("overlap", [0, 1])
+def test_drafts_are_both_accepted_and_rejected(overlap):
+    events = conforming(crowd(overlap=overlap, draft_tokens=2, num_blocks=40))
+    accepted = {
+        len(result.tokens) - 1
+        for ran in events.of(Ran)
+        for row, result in zip(ran.batch.rows, ran.results, strict=True)
+        if row.num_drafts == 2
+    }
+    assert {0, 2} <= accepted
+
+
+@pytest.mark.parametrize(("namespace", "start"), [(None, 4), ("other", 0)])
+def test_a_prefix_is_shared_only_within_a_namespace(namespace, start):
+    scenario = crowd(prefix_cache=True)
+    first, second, _ = scenario.requests
+    events = conforming(evolve(scenario, requests=[first, evolve(second, namespace=namespace)]))
+    assert events.rows("b")[0].start == start
+
+
+@pytest.mark.parametrize("preempt", [False, True])
+def test_a_reset_under_load_succeeds_only_by_preempting(preempt):
+    scenario = crowd(prefix_cache=True, overlap=1, options={"reset_running_requests": preempt})
+    events = conforming(evolve(scenario, cache_resets=[3]))
+    assert events.of(CacheReset) == [CacheReset(preempt)]
+
+
+@pytest.mark.parametrize(("during_forward", "rows"), [(False, 2), (True, 3)])
+def test_an_abort_lands_before_or_during_a_forward_pass(during_forward, rows):
+    config = evolve(TIGHT, options={"abort_during_forward": during_forward})
+    events = conforming(Scenario(config, [ScriptedRequest("a", [5], 9, aborts=2)]))
+    assert len(events.rows("a")) == rows
+
+
+@pytest.mark.parametrize(("prompt", "finish"), [(19, "length"), (20, "rejected")])
+def test_an_oversize_request_ends(prompt, finish):
+    events = conforming(Scenario(TIGHT, [ScriptedRequest("a", [5] * prompt, 9)]))
+    outputs = [output for stepped in events.of(Stepped) for output in stepped.step.outputs]
+    assert [output.finish for output in outputs if output.request_id == "a"] == [finish]
+
+
+@pytest.mark.parametrize("overlap", [0, 1])
+def test_an_idle_rank_runs_placeholders_and_votes(overlap):
+    scenario = crowd(ranks=2, overlap=overlap)
+    late = ScriptedRequest("d", [5], 2, rank=1, arrives=100)
+    events = conforming(evolve(scenario, requests=[*scenario.requests, late]))
+    assert any(ran.batch.rank == 1 and not ran.batch.rows for ran in events.of(Ran))
+    assert {entered.rank for entered in events.of(Entered)} == {0, 1}
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(
+    st.builds(
+        Config,
+        *[st.integers(1, 12)] * 5,
+        *[st.booleans()] * 3,
+        overlap=st.integers(0, 4),
+        draft_tokens=st.integers(0, 4),
+        ranks=st.integers(1, 3),
+        options=st.fixed_dictionaries(
+            {name: st.sampled_from(values) for name, values in VLLM.profile.options.items()}
+        ),
+    )
+)
+def test_vllm_starts_with_whatever_fit_gives(config):
+    fitted = VLLM.fit(config)
+    assert VLLM.fit(fitted) == fitted
+    VLLM(fitted, Executor()).close()
+
+
+def test_a_config_that_vllm_refuses_is_not_played():
+    with pytest.raises(AdapterError, match="max_num_seqs"):
+        VLLM(evolve(TIGHT, max_batch_requests=9), Executor())
+
+
+def test_a_custom_scheduler_is_the_one_that_is_judged():
+    class Spendthrift(Scheduler):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.max_num_scheduled_tokens += 1
+            self.scheduler_config.max_num_batched_tokens += 1
+
+    assert play(with_scheduler(Spendthrift), crowd()).violation.rule == "token-budget"
+
+
+@pytest.mark.parametrize("method", ["__init__", "add_request", "schedule"])
+def test_an_exception_in_the_scheduler_is_its_crash(method):
+    def broken(self, *args, **kwargs):
+        return self.no_such_attribute
+
+    engine = with_scheduler(type("Broken", (Scheduler,), {method: broken}))
+    assert play(engine, crowd()).violation.rule == "no-crash"
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (EngineCore, "preprocess_add_request"),
+        (ModelExecutor, "execute_model"),
+        (ModelExecutor, "determine_available_memory"),
+    ],
+)
+def test_api_drift_is_no_verdict(monkeypatch, owner, name):
+    monkeypatch.delattr(owner, name)
+    with pytest.raises(AdapterError, match=name):
+        play(VLLM, crowd())
+
+
+def test_the_template_s_scheduler_runs_with_and_without_overlap(tmp_path):
+    adapter, *_ = scaffold(tmp_path, "mine", "vllm", None)
+    engine = find_engine("mine", tmp_path)
+    scenarios = [crowd(), crowd(overlap=1)]
+    assert [play(engine, each).violation for each in scenarios] == [None, None]
+
+    edited = (tmp_path / adapter).read_text().replace("return super().schedule", "1 / 0  # ")
+    (tmp_path / "edited.py").write_text(edited)
+    engine = find_engine("edited.py:MyEngine", tmp_path)
+    assert all("ZeroDivisionError" in play(engine, each).violation.message for each in scenarios)
+
+
+SUBCLASS = """
+from stepcheck_adapters.vllm import VLLM
+from vllm.v1.core.sched.scheduler import Scheduler
+
+
+class ForgetsTheSalt(Scheduler):
+    def add_request(self, request):
+        request.cache_salt, request.block_hashes = None, []
+        request.update_block_hashes()
+        super().add_request(request)
+
+
+class Leaky(VLLM):
+    scheduler_cls = ForgetsTheSalt
+"""
+
+
+@pytest.mark.skipif(version("vllm") != "0.35.0", reason="the defects are those of 0.35.0")
+def test_a_subclass_starts_from_a_passing_run_and_a_new_bug_still_fails(tmp_path):
+    project = Project(tmp_path)
+    project.write("mine.py", SUBCLASS)
+    assert project.run("stepcheck", "init", "plain", "--template=vllm")[0] == 0
+    status, output = project.suite("--stepcheck-scenarios=1000", engine="plain")
+    assert status == 0, output
+    assert project.with_verdict("known") == {"kv-integrity", "no-crash", "progress"}
+    assert project.suite("--stepcheck-scenarios=100", engine="mine.py:Leaky")[0] == 1
+    assert "kv-integrity" in project.with_verdict("fail")

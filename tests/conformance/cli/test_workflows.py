@@ -1,0 +1,88 @@
+"""The generated workflows and action.yml: linted, and their scripts run as a runner would."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from stepcheck.cli.scaffold import scaffold
+from tests.project import CHECKOUT, Project
+
+ACTION = yaml.safe_load((CHECKOUT / "action.yml").read_text())
+DEFAULTS = {name: each.get("default", "") for name, each in ACTION["inputs"].items()}
+BRIEF = "--stepcheck-scenarios=20 --stepcheck-no-corpus"
+
+
+def workflow_of(steps, **more):
+    return yaml.safe_dump({"jobs": {"a": {"runs-on": "ubuntu-latest", "steps": steps}}, **more})
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="there is no actionlint")
+def test_actionlint_has_no_complaint(tmp_path):
+    project = Project(tmp_path, empty=True)
+    scaffold(tmp_path, "mine", "minimal", None)
+    scaffold(tmp_path, "1", "vllm", "git+https://example.org/stepcheck@c0ffee")
+    project.write("stepcheck/action.yml", (CHECKOUT / "action.yml").read_text())
+    [manual] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/gating.md").read_text(), re.S)
+    local = re.sub(r"uses: \S+/stepcheck@\S+", "uses: ./stepcheck", manual)
+    assert local != manual
+    project.write(".github/workflows/manual.yml", local)
+    # actionlint does not look inside an action, so give it the same steps as a workflow.
+    call = {"workflow_call": {"inputs": {name: {"type": "string"} for name in DEFAULTS}}}
+    project.write(".github/workflows/inside.yml", workflow_of(ACTION["runs"]["steps"], on=call))
+    (tmp_path / ".git").mkdir()
+    result = subprocess.run(["actionlint"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def run_step(root, script, **environment):
+    inherited = {key: value for key, value in os.environ.items() if "PYTEST" not in key}
+    runner = {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "GITHUB_OUTPUT": str(root / "outputs"),
+        "GITHUB_STEP_SUMMARY": str(root / "page.md"),
+    }
+    command = ["bash", "-eo", "pipefail", "-c", script]
+    return subprocess.run(command, cwd=root, env=inherited | runner | environment).returncode
+
+
+def test_the_generated_job_checks_and_summarises(tmp_path):
+    *_, file = scaffold(tmp_path, "mine", "minimal", None)
+    job = yaml.safe_load((tmp_path / file).read_text())["jobs"]["pull-request"]
+    install, check, summarise = (step["run"] for step in job["steps"] if "run" in step)
+    for source in ("", "stepcheck", "stepcheck==0.1.0"):
+        refusing = f"python() {{ exit 99; }}\n{install}"
+        assert run_step(tmp_path, refusing, STEPCHECK_SOURCE=source) == 1
+    flags = f"{job['env']['PYTEST_ADDOPTS']} {BRIEF}"
+    assert run_step(tmp_path, check, PYTEST_ADDOPTS=flags, PYTEST_XDIST_AUTO_NUM_WORKERS="0") == 0
+    assert run_step(tmp_path, summarise) == 0
+    assert (tmp_path / "page.md").read_text().startswith("## stepcheck: mine passes")
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "heading"),
+    [
+        ("pass", 0, "passes"),
+        ("def release(self, sequence): sequence.computed = 0", 1, "fails"),
+        ("not Python", 4, "no verdict"),
+    ],
+)
+def test_the_action_keeps_the_status_and_writes_the_page(project, body, status, heading):
+    project.engine(body)
+    project.write("$(my) report/summary.md", "stale")
+    inputs = DEFAULTS | {"engine": "mine.py:Mine", "flags": BRIEF, "report": "$(my) report"}
+    step = ACTION["runs"]["steps"][0]
+    assert "${{" not in step["run"]
+    environment = {
+        name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", value)[1]]
+        for name, value in step["env"].items()
+    }
+    assert run_step(project.root, step["run"], **environment) == status
+    assert heading in (project.root / "page.md").read_text().splitlines()[0]
+    assert (project.root / "outputs").read_text() == f"report={project.root / inputs['report']}\n"
+    assert (project.root / inputs["report"] / "junit.xml").exists()
