@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks.hunt import hunt
 from stepcheck import Batch, Config, Engine, Executor, Sampled
 from stepcheck.engines.registry import find_engine
+from stepcheck_spec.features.catalogue import ACTIONS
 
 SPENT = RawValue("d")
 """Shared with the engine's process."""
@@ -44,7 +45,7 @@ def with_stopwatch(base: type[Engine]) -> type[Engine]:
     def build(self: Engine, config: Config, executor: Executor) -> None:
         base.__init__(self, config, Deducting(executor))
 
-    calls = ("submit", "abort", "reset_cache", "step", "close")
+    calls = ("submit", "abort", "step", "close", *(action.method for action in ACTIONS))
     members = {name: timed(getattr(base, name)) for name in calls}
     return type(base.__name__, (base,), {**members, "__init__": timed(build)})
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 
 from attrs import define
 
-import stepcheck.suite  # noqa: F401 (registers the Hypothesis searches)
 from stepcheck.engines.target import Target
 from stepcheck.failures.findings import Finding
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.search.budget import Searches
-from stepcheck.search.harness import Allowance, Lab, Listener, Spent
+from stepcheck.search.harness import Harness
+from stepcheck.search.job import Allowance, Job, Listener, Spent
+from stepcheck.search.reproducer import Reducer
 from stepcheck.search.settings import Settings
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.scenario import Scenario
@@ -54,19 +55,22 @@ def hunt(
     settings = Settings(seed=seed, scenarios=scenarios or 3200, seconds=seconds, corpus=False)
     before = cpu_time()
     with Sandbox(engine) as sandbox, suppress(_Found, Spent):
-        lab = Lab(target, sandbox, result)
+        harness = Harness(target, sandbox)
         if draw:
-            lab.allowance = (
-                Allowance(deadline=time.time() + seconds)
-                if seconds
-                else Allowance(settings.scenarios)
-            )
+            timed = seconds and Allowance(deadline=time.time() + seconds)
+            job = Job(harness, timed or Allowance(settings.scenarios), [result])
             while True:
-                lab.play(draw(target))
-        for _, job in Searches(lab, settings, time.time()).jobs():
-            job()
+                job.play(draw(target))
+        for _, search in Searches(harness, settings, time.time(), [result]).jobs():
+            search()
     result.cpu_seconds = cpu_time() - before
     return result
+
+
+def shrunk(engine: type[Engine], finding: Finding) -> Finding:
+    with Sandbox(engine) as sandbox:
+        harness = Harness(Target(engine.__name__, engine), sandbox)
+        return Reducer(harness, sandbox).reproducer(finding)
 
 
 def cpu_time() -> float:

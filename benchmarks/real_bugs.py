@@ -10,14 +10,11 @@ from random import Random
 
 from attrs import evolve
 
-from benchmarks.hunt import hunt
+from benchmarks.hunt import hunt, shrunk
 from benchmarks.uniform import uniform
 from stepcheck.engines.registry import find_engine
-from stepcheck.engines.target import Target
 from stepcheck.failures.findings import Finding
-from stepcheck.run.sandbox import Sandbox
 from stepcheck.scenarios import scenario_file
-from stepcheck.search.harness import Lab
 
 
 def main() -> None:
@@ -51,8 +48,7 @@ def main() -> None:
             flush=True,
         )
         if result.finding:
-            with Sandbox(engine) as sandbox:
-                smallest = Lab(Target(arguments.engine, engine), sandbox).shrink(result.finding)
+            smallest = shrunk(engine, result.finding)
             print(
                 smallest.violation.message,
                 scenario_file.dumps(smallest.scenario),

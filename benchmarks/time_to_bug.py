@@ -14,11 +14,8 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.faults import CATALOGUE
-from benchmarks.hunt import hunt
+from benchmarks.hunt import hunt, shrunk
 from benchmarks.uniform import uniform
-from stepcheck.engines.target import Target
-from stepcheck.run.sandbox import Sandbox
-from stepcheck.search.harness import Lab
 
 FAULTS = {fault.name: fault for fault in CATALOGUE}
 
@@ -51,9 +48,7 @@ def run(trial: Trial) -> Score:
     if trial.searcher == "uniform" or trial.seed:
         return Score(True, result.cpu_seconds)
     started = time.monotonic()
-    with Sandbox(fault.engine()) as sandbox:
-        smallest = Lab(Target(fault.name, fault.engine()), sandbox).shrink(result.finding)
-    requests = len(smallest.scenario.requests)
+    requests = len(shrunk(fault.engine(), result.finding).scenario.requests)
     return Score(True, result.cpu_seconds, requests, time.monotonic() - started)
 
 
@@ -72,9 +67,9 @@ def summarise(title: str, scores: Scores) -> None:
     searches = [each["search"] for each in scores.values()]
     steady = sum(sum(score.found for score in each) >= 0.9 * len(each) for each in searches)
     print(f"\n{title}: {steady} of {len(scores)} faults found on at least 9 in 10 seeds")
-    if shrunk := [each[0] for each in searches if each[0].requests is not None]:
-        requests = median(score.requests or 0 for score in shrunk)
-        seconds = [score.shrink_seconds or 0 for score in shrunk]
+    if reduced := [each[0] for each in searches if each[0].requests is not None]:
+        requests = median(score.requests or 0 for score in reduced)
+        seconds = [score.shrink_seconds or 0 for score in reduced]
         print(
             f"  shrunk to a median of {requests:g} requests "
             f"in {median(seconds):.1f} s (most {max(seconds):.1f} s)"

@@ -4,8 +4,7 @@ from random import Random
 
 from stepcheck.engines.target import Target
 from stepcheck.scenarios.model import VOCABULARY
-from stepcheck_spec.profile import Feature
-from stepcheck_spec.records import Config
+from stepcheck_spec.records import Config, Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 

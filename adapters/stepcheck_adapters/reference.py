@@ -8,8 +8,8 @@ from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_reference import Collective, Mixed, Phased, Policy, Scheduler, Static
 from stepcheck_reference.votes import Quorum
 from stepcheck_spec.engine import Engine, Executor
-from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Config, Request, Step, Vote
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Config, Feature, Request, Step, Vote
 
 _UNDER_EVERY_POLICY = frozenset({"fcfs", "priority-order", "prefix-reuse"})
 

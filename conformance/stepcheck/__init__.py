@@ -7,16 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stepcheck.scenarios.shapes import Shape as Shape
     from stepcheck_adapters.lockstep import Lockstep as Lockstep
     from stepcheck_spec.engine import Engine as Engine
     from stepcheck_spec.engine import Executor as Executor
     from stepcheck_spec.errors import AdapterError as AdapterError
-    from stepcheck_spec.profile import Feature as Feature
     from stepcheck_spec.profile import Known as Known
     from stepcheck_spec.profile import Profile as Profile
     from stepcheck_spec.records import Batch as Batch
     from stepcheck_spec.records import Config as Config
     from stepcheck_spec.records import Exclusion as Exclusion
+    from stepcheck_spec.records import Feature as Feature
     from stepcheck_spec.records import Finish as Finish
     from stepcheck_spec.records import Kind as Kind
     from stepcheck_spec.records import Output as Output
@@ -30,12 +31,13 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "stepcheck_adapters.lockstep": "Lockstep",
+        "stepcheck.scenarios.shapes": "Shape",
         "stepcheck_spec.engine": "Engine Executor",
         "stepcheck_spec.errors": "AdapterError",
         "stepcheck_spec.rules.own": "Rule",
-        "stepcheck_spec.profile": "Feature Known Profile",
+        "stepcheck_spec.profile": "Known Profile",
         "stepcheck_spec.records": (
-            "Batch Config Exclusion Finish Kind Output Request Row Sampled Step Vote"
+            "Batch Config Exclusion Feature Finish Kind Output Request Row Sampled Step Vote"
         ),
         "stepcheck_spec.scenario": "Scenario",
     }

@@ -92,8 +92,8 @@ def pytest_load_initial_conftests(
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, name: str) -> list[pytest.Item] | None:
-    if name == "STEPCHECK_OWN_RULES":
-        return _session(collector.config).tests_of_own_rules(collector)
+    if name == "STEPCHECK_RULES":
+        return _session(collector.config).rule_tests(collector)
     return None
 
 

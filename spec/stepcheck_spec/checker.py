@@ -6,7 +6,7 @@ from attrs import evolve
 
 from stepcheck_spec.events import (
     Aborted,
-    CacheReset,
+    Action,
     Crashed,
     Entered,
     Event,
@@ -14,6 +14,7 @@ from stepcheck_spec.events import (
     Stepped,
     Submitted,
 )
+from stepcheck_spec.features.catalogue import AMENDMENTS
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config
@@ -23,15 +24,14 @@ from stepcheck_spec.rules.liveness import NoCrash, Progress
 from stepcheck_spec.rules.own import watchers
 from stepcheck_spec.rules.reclaim import Reclaim, unserved
 
-_FATAL = {Progress.id, Reclaim.id, NoCrash.id}
-"""Nothing after one of these can be trusted to end, so even a waived one ends the run."""
+_ENDING_THE_RUN = frozenset(rule.id for rule in CORE if rule.ends_the_run)
 
 
 class Checker:
     """Judges one run. It does no I/O, and knows nothing of how the events came about."""
 
     def __init__(self, config: Config, largest_request: int, profile: Profile) -> None:
-        self.ledger = Ledger(config, largest_request, profile.patience)
+        self.ledger = Ledger(config, largest_request, profile.patience, AMENDMENTS)
         self.violation: Violation | None = None
         self.waived: set[str] = set()
         """The waived rules that were broken."""
@@ -70,8 +70,9 @@ class Checker:
                 self._judge("on_submit", ledger.submit(request, last))
             case Aborted(request_id):
                 ledger.abort(request_id)
-            case CacheReset():
-                self._judge("on_reset", event)
+            case Action():
+                ledger.act(event)
+                self._judge("on_action", event)
             case Entered():
                 self._judge("on_collective", event)
             case Crashed():
@@ -101,7 +102,7 @@ class Checker:
             )
         if violation.rule in self._waivers:
             self.waived.add(violation.rule)
-            self.over |= violation.rule in _FATAL
+            self.over |= violation.rule in _ENDING_THE_RUN
         else:
             self.violation = violation
             self.over = True

@@ -1,8 +1,9 @@
 """A run is a stream of these events. They are all that the checker knows of an engine."""
 
-from typing import TypeAlias
+from collections.abc import Sequence
+from typing import ClassVar, Self, TypeAlias
 
-from attrs import frozen
+from attrs import fields_dict, frozen
 
 from stepcheck_spec.records import Batch, Request, Sampled, Step
 
@@ -24,10 +25,30 @@ class Aborted:
 
 
 @frozen
-class CacheReset:
-    """The engine answered a cache reset."""
+class Action:
+    """The client has called a method that concerns the whole engine, and the engine has answered.
 
-    voided: bool
+    Each feature defines its own. A subclass has a field for each argument of the method, in order,
+    and then one for the answer if there is one. That is enough to make the call, to send it over
+    the stdio protocol and to record it.
+    """
+
+    name: ClassVar[str]
+    """What a recording calls the event. A project's own rule hears it in `on_NAME`."""
+    method: ClassVar[str]
+    """The method of `Engine`, and the call in the stdio protocol."""
+    answer: ClassVar[str | None] = None
+    """The field for the method's result, which is a yes or a no."""
+
+    @classmethod
+    def parameters(cls) -> list[str]:
+        return [name for name in fields_dict(cls) if name != cls.answer]
+
+    @classmethod
+    def answered(cls, arguments: Sequence[object], result: object) -> Self:
+        """The event for a call with these arguments that returned `result`."""
+        values = [*arguments, bool(result)] if cls.answer else arguments
+        return cls(*values)
 
 
 @frozen
@@ -66,4 +87,4 @@ class Crashed:
     traceback: str = ""
 
 
-Event: TypeAlias = Submitted | Aborted | CacheReset | Ran | Entered | Stepped | Crashed
+Event: TypeAlias = Submitted | Aborted | Action | Ran | Entered | Stepped | Crashed

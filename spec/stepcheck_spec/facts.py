@@ -1,11 +1,14 @@
-"""The terms in which the rules speak: events, read against what came before them."""
+"""The terms in which the rules speak: events, read against what came before them.
 
-from collections.abc import Mapping
+A raw `Row` says "request a, position 7". A rule wants to know whether that is a prefill or a
+decode, and whether the table has changed. The ledger works that out once, and hands every rule
+these.
+"""
 
 from attrs import define, field
 
 from stepcheck_spec.history import History
-from stepcheck_spec.records import Batch, Exclusion, Kind, Request, Row
+from stepcheck_spec.records import Batch, Kind, Request, Row, Step
 
 
 @define(eq=False)
@@ -22,6 +25,9 @@ class TrackedRequest:
     full_blocks: int
     """Its full length, in blocks."""
     last: bool
+    """It is the suite's last request, which looks for hidden leaks."""
+    stop_tokens: frozenset[int] = frozenset()
+    """Any of these ends it."""
     furthest: int = 0
     """The end of its furthest row, drafts aside. It has started once this is above 0."""
     last_row_at: int | None = None
@@ -82,7 +88,7 @@ class CheckedBatch:
     batch: Batch
     rows: list[CheckedRow]
     novel: list[CheckedRow]
-    """The work that is not steady."""
+    """Those of the rows that are not steady."""
     starts: list[TrackedRequest]
     """The requests that get their first row."""
     tokens: int = 0
@@ -116,9 +122,10 @@ class CheckedStep:
     """The other outputs."""
     finishes: list[Report]
     """Those of the reports that have a finish."""
-    free_blocks: tuple[int, ...] | None
-    excluded: Mapping[str, Exclusion]
     quiet: bool
+    """No rank ran a prefill row, and the engine was not held."""
+    record: Step
+    """All that the engine returned."""
 
 
 @define(eq=False)

@@ -1,24 +1,56 @@
-"""The bookkeeping that all rules share. It turns events into facts, and judges nothing."""
+"""The bookkeeping that all rules share. It turns events into facts, and judges nothing.
+
+It knows each request's tokens and progress, who may hold blocks, and whether the engine may stand
+still. A feature that changes one of those answers does so through an `Amendment`, and so need not
+touch the rules that ask.
+"""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
+from stepcheck_spec.events import Action
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep, Rank, Report, TrackedRequest
 from stepcheck_spec.history import History
-from stepcheck_spec.records import Batch, Config, Kind, Output, Request, Row, Sampled, Step
+from stepcheck_spec.records import Batch, Config, Feature, Kind, Output, Request, Row, Sampled, Step
 
 _PREFILL, _DECODE = Kind.PREFILL, Kind.DECODE
 
 REMEMBERED_TOKENS = 1_000_000
 """Of requests that ended long ago. Beyond this the oldest are forgotten, or memory would grow."""
-_TOKENS_PER_LIFE = 100
+_TOKENS_PER_REQUEST = 100
 """What a request costs to remember, apart from its tokens."""
 
 
-class Ledger:
-    """Every request's life so far, and who may hold blocks."""
+class Amendment:
+    """One feature's part of the ledger. It hears each event before any rule does."""
 
-    def __init__(self, config: Config, largest_request: int, patience: int) -> None:
+    def __init__(self, ledger: "Ledger") -> None:
+        self.ledger = ledger
+
+    def on_submit(self, tracked: TrackedRequest) -> None:
+        """A request has just been submitted."""
+
+    def on_action(self, action: Action) -> None:
+        """The engine has answered an action, of this feature or of another."""
+
+    def on_step(self, step: Step) -> None:
+        """The engine has returned from a step."""
+
+
+AnyAmendment = TypeVar("AnyAmendment", bound=Amendment)
+
+
+class Ledger:
+    """Every request's progress so far, and who may hold blocks."""
+
+    def __init__(
+        self,
+        config: Config,
+        largest_request: int,
+        patience: int,
+        amendments: Iterable[type[Amendment]],
+    ) -> None:
         self.config = config
         self.largest_request = largest_request
         self.patience = patience
@@ -26,29 +58,47 @@ class Ledger:
         self.submitted = 0
         self.requests: dict[str, TrackedRequest] = {}
         self.forgotten: dict[str, bool] = {}
-        """The requests that have left `lives`, each with whether it had reported its finish."""
+        """The requests that have left `requests`, each with whether it had reported its finish."""
         self.ranks = [Rank(index) for index in range(config.ranks)]
         self.open: dict[str, TrackedRequest] = {}
         """The requests of all ranks that have not ended, in the order of submission."""
         self.lingering: deque[tuple[int, Rank, str]] = deque()
         """Ended requests that may still hold blocks, each with the last quiet step allowed."""
+        self.holds: set[Feature] = set()
+        """The features that now allow the whole engine to stand still. Such a step is *held*."""
+        self._moving_since = 0
+        """The first step after the last one that was held."""
         self._ended: deque[tuple[int, int, TrackedRequest]] = deque()
-        """The ended requests in `lives`, each with the step of its end and its cost."""
+        """The ended requests in `requests`, each with the step of its end and its cost."""
         self._remembered = 0
         self._quiet_steps = 0
         self._quiet = True
         self._examined: CheckedBatch | None = None
+        self._amendments = [amendment(self) for amendment in amendments]
+
+    def amendment(self, kind: type[AnyAmendment]) -> AnyAmendment:
+        """A feature's own bookkeeping for this run."""
+        return next(each for each in self._amendments if isinstance(each, kind))
 
     def blocks_for(self, tokens: int) -> int:
         return -(-tokens // self.config.block_size)
 
-    def wants_a_row(self, tracked: TrackedRequest) -> bool:
-        """Whether an open request has more to compute, and can have no result in flight."""
-        history = tracked.history
+    def steps_since(self, step: int) -> int:
+        """How long the engine has had since a step. Every such count starts again after a hold."""
+        return 0 if self.holds else self.step - max(step, self._moving_since)
+
+    def may_wait(self, tracked: TrackedRequest) -> bool:
+        """Whether an open request may go without a row in this step, however much room there is.
+
+        It may while the engine is held, while it can have a result in flight, and once the model
+        has sampled its last token.
+        """
+        history, last_row_at = tracked.history, tracked.last_row_at
         return (
-            (tracked.last_row_at is None or self.step - tracked.last_row_at > self.config.overlap)
-            and tracked.tokens_left > 0
-            and tracked.request.stop_token not in history.tokens[history.settled :]
+            bool(self.holds)
+            or (last_row_at is not None and self.steps_since(last_row_at) <= self.config.overlap)
+            or tracked.tokens_left <= 0
+            or not tracked.stop_tokens.isdisjoint(history.tokens[history.settled :])
         )
 
     def submit(self, request: Request, last: bool) -> TrackedRequest:
@@ -69,7 +119,13 @@ class Ledger:
         self.requests[tracked.id] = self.open[tracked.id] = rank.open[tracked.id] = tracked
         rank.holders[tracked.id] = tracked.full_blocks
         rank.holder_blocks += tracked.full_blocks
+        for amendment in self._amendments:
+            amendment.on_submit(tracked)
         return tracked
+
+    def act(self, action: Action) -> None:
+        for amendment in self._amendments:
+            amendment.on_action(action)
 
     def abort(self, request_id: str) -> None:
         if tracked := self.requests.get(request_id):
@@ -134,6 +190,10 @@ class Ledger:
 
     def close_step(self, step: Step) -> CheckedStep:
         """Take in a step's outputs. The rules see the step after this, and before `next_step`."""
+        for amendment in self._amendments:
+            amendment.on_step(step)
+        if self.holds:
+            self._quiet, self._moving_since = False, self.step + 1
         self._quiet_steps += self._quiet
         while self.lingering and self.lingering[0][0] < self._quiet_steps:
             _, rank, request_id = self.lingering.popleft()
@@ -144,7 +204,7 @@ class Ledger:
             if (
                 tracked
                 and not output.finish
-                and tracked.request.stop_token is None
+                and not tracked.stop_tokens
                 and tracked.reported < tracked.request.max_tokens
                 and tracked.history.settle(output.tokens)
             ):
@@ -153,7 +213,7 @@ class Ledger:
             elif output.tokens or output.finish:
                 reports.append(self._report(output))
         finishes = [report for report in reports if report.finish]
-        return CheckedStep(routine, reports, finishes, step.free_blocks, step.excluded, self._quiet)
+        return CheckedStep(routine, reports, finishes, self._quiet, step)
 
     def next_step(self) -> None:
         self.step += 1
@@ -194,7 +254,7 @@ class Ledger:
     def _report(self, output: Output) -> Report:
         tracked = self.requests.get(output.request_id)
         if tracked is None:
-            return self._report_without_life(output)
+            return self._report_of_untracked(output)
         history, tokens, finished = tracked.history, output.tokens, tracked.finished_at is not None
         foreign = history.first_foreign(history.settled, tokens)
         report = Report(
@@ -207,7 +267,7 @@ class Ledger:
             tracked.finished_at = self.step
         return report
 
-    def _report_without_life(self, output: Output) -> Report:
+    def _report_of_untracked(self, output: Output) -> Report:
         finished = self.forgotten.get(output.request_id)
         if output.finish and finished is False:
             self.forgotten[output.request_id] = True
@@ -218,7 +278,7 @@ class Ledger:
             return
         rank, cost = (
             self.ranks[tracked.request.rank],
-            len(tracked.history.tokens) + _TOKENS_PER_LIFE,
+            len(tracked.history.tokens) + _TOKENS_PER_REQUEST,
         )
         tracked.reach = 0
         del self.open[tracked.id], rank.open[tracked.id]

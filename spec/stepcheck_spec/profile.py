@@ -1,7 +1,6 @@
 """What an engine declares about itself."""
 
 from collections.abc import Callable, Iterable, Mapping
-from enum import StrEnum
 from os import PathLike
 
 from attrs import field, frozen
@@ -9,24 +8,6 @@ from attrs import field, frozen
 from stepcheck_spec.converters import FrozenDict, mapping, names, sequence
 from stepcheck_spec.records import Scalar
 from stepcheck_spec.scenario import Scenario
-
-
-class Feature(StrEnum):
-    """Something that the search turns on and off, if the engine declares it."""
-
-    ABORT = "abort"
-    STOP_TOKEN = "stop_token"
-    CHUNKED_PREFILL = "chunked_prefill"
-    PREFIX_CACHE = "prefix_cache"
-    NAMESPACE = "namespace"
-    CACHE_RESET = "cache_reset"
-    PRIORITY = "priority"
-    OVERLAP = "overlap"
-    DRAFTS = "drafts"
-    DATA_PARALLEL = "data_parallel"
-    """Ranks in lockstep, not independent replicas."""
-    OVERSIZE = "oversize"
-    """The engine ends a request that can never fit."""
 
 
 @frozen

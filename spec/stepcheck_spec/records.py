@@ -1,4 +1,7 @@
-"""What the suite and an engine say to each other.
+"""What the suite and an engine say to each other, and the features that an engine may declare.
+
+A field that only matters with some feature says so, and the suite derives its handling of the field
+from that (see `fields`). A new field is keyword-only, so that old calls keep their meaning.
 
 `Row`, `Batch`, `Output` and `Step` validate nothing: a nonsensical plan must reach the checker.
 """
@@ -20,11 +23,34 @@ from stepcheck_spec.converters import (
     setters,
     truths,
 )
+from stepcheck_spec.fields import belongs_to
 
 Scalar: TypeAlias = bool | int | float | str | None
 
 TOKEN_IDS = range(2, 32_000)
 """Every prompt token and sampled token in the suite. A draft may be any integer."""
+
+
+class Feature(StrEnum):
+    """Something that the search turns on and off, if the engine declares it.
+
+    The value names the feature's modules in `stepcheck_spec.features` and `stepcheck.features`.
+    Features are drawn and played in this order, so one may build on those above it.
+    """
+
+    ABORT = "abort"
+    NAMESPACE = "namespace"
+    STOP_TOKEN = "stop_token"
+    CHUNKED_PREFILL = "chunked_prefill"
+    PREFIX_CACHE = "prefix_cache"
+    CACHE_RESET = "cache_reset"
+    PRIORITY = "priority"
+    OVERLAP = "overlap"
+    DRAFTS = "drafts"
+    DATA_PARALLEL = "data_parallel"
+    """Ranks in lockstep, not independent replicas."""
+    OVERSIZE = "oversize"
+    """The engine ends a request that can never fit."""
 
 
 class Kind(StrEnum):
@@ -73,13 +99,13 @@ class Config:
     num_blocks: int = field(validator=ge(1))
     """Usable blocks: a null block does not count."""
     max_model_len: int = field(validator=ge(1))
-    chunked_prefill: bool = False
-    prefix_cache: bool = False
-    priority: bool = False
-    overlap: int = field(default=0, validator=ge(0))
+    chunked_prefill: bool = field(default=False, metadata=belongs_to(Feature.CHUNKED_PREFILL))
+    prefix_cache: bool = field(default=False, metadata=belongs_to(Feature.PREFIX_CACHE))
+    priority: bool = field(default=False, metadata=belongs_to(Feature.PRIORITY))
+    overlap: int = field(default=0, validator=ge(0), metadata=belongs_to(Feature.OVERLAP))
     """Batches that may be launched before an earlier result is applied."""
-    draft_tokens: int = field(default=0, validator=ge(0))
-    ranks: int = field(default=1, validator=ge(1))
+    draft_tokens: int = field(default=0, validator=ge(0), metadata=belongs_to(Feature.DRAFTS))
+    ranks: int = field(default=1, validator=ge(1), metadata=belongs_to(Feature.DATA_PARALLEL))
     options: Mapping[str, Any] = field(default=FrozenDict(), converter=mapping)
     """The engine's own settings, as JSON scalars. A missing one means the engine's default."""
 
@@ -91,12 +117,12 @@ class Request:
     id: str
     prompt: tuple[int, ...] = field(converter=sequence, validator=min_len(1))
     max_tokens: int = field(validator=ge(1))
-    stop_token: int | None = None
-    priority: int = 0
+    stop_token: int | None = field(default=None, metadata=belongs_to(Feature.STOP_TOKEN))
+    priority: int = field(default=0, metadata=belongs_to(Feature.PRIORITY))
     """Lower is more urgent."""
-    namespace: str | None = None
+    namespace: str | None = field(default=None, metadata=belongs_to(Feature.NAMESPACE))
     """A cache salt or a LoRA: equal prefixes share KV only within one namespace."""
-    rank: int = field(default=0, validator=ge(0))
+    rank: int = field(default=0, validator=ge(0), metadata=belongs_to(Feature.DATA_PARALLEL))
 
 
 @frozen(init=False)

@@ -1,37 +1,45 @@
-"""A scenario: one config, and a script of arrivals, aborts and cache resets."""
+"""A scenario: one config, and a script of what the client does before which step."""
 
-from attrs import field, frozen
+from operator import attrgetter
+
+from attrs import field, fields_dict, frozen
 from attrs.validators import ge, optional
 
 from stepcheck_spec.converters import sequence
-from stepcheck_spec.records import Config, Request
+from stepcheck_spec.fields import HOLDS_STEPS, belongs_to
+from stepcheck_spec.records import Config, Feature, Request
+
+_REQUEST_FIELDS = tuple(fields_dict(Request))
+_request_values = attrgetter(*_REQUEST_FIELDS)
 
 
 @frozen
 class ScriptedRequest(Request):
     """A request, and the steps before which it arrives and is aborted."""
 
-    arrives: int = field(default=0, validator=ge(0), kw_only=True)
-    aborts: int | None = field(default=None, validator=optional(ge(0)), kw_only=True)
+    arrives: int = field(default=0, validator=ge(0), kw_only=True, metadata=HOLDS_STEPS)
+    aborts: int | None = field(
+        default=None,
+        validator=optional(ge(0)),
+        kw_only=True,
+        metadata=belongs_to(Feature.ABORT) | HOLDS_STEPS,
+    )
 
     def plain(self) -> Request:
         """The request as the engine sees it, without its future."""
-        return Request(
-            self.id,
-            self.prompt,
-            self.max_tokens,
-            self.stop_token,
-            self.priority,
-            self.namespace,
-            self.rank,
-        )
+        return Request(**dict(zip(_REQUEST_FIELDS, _request_values(self), strict=True)))
 
 
 @frozen
 class Scenario:
-    """Before a step come its arrivals in order, then its aborts, then its reset."""
+    """Before a step come its arrivals in order, then its aborts, then its actions.
+
+    An action concerns the whole engine. Each kind has a field here, with an entry for each time.
+    """
 
     config: Config
     requests: tuple[ScriptedRequest, ...] = field(converter=sequence)
-    cache_resets: tuple[int, ...] = field(default=(), converter=sequence)
+    cache_resets: tuple[int, ...] = field(
+        default=(), converter=sequence, metadata=belongs_to(Feature.CACHE_RESET) | HOLDS_STEPS
+    )
     note: str = field(default="", eq=False)

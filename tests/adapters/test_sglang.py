@@ -29,7 +29,8 @@ from stepcheck.failures import known
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.sglang.runner import Runner
-from stepcheck_spec.events import CacheReset, Entered, Ran
+from stepcheck_spec.events import Entered, Ran
+from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.scenario import ScriptedRequest
 from tests.events import Events
 from tests.project import Project

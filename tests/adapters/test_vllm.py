@@ -24,7 +24,8 @@ from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters import defects
 from stepcheck_adapters.vllm.executor import ModelExecutor
-from stepcheck_spec.events import CacheReset, Entered, Ran, Stepped
+from stepcheck_spec.events import Entered, Ran, Stepped
+from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.scenario import ScriptedRequest
 from tests.events import Events
 from tests.project import Project

@@ -5,8 +5,9 @@ import pytest
 from stepcheck.engines.target import Target
 from stepcheck.generators.scenario import generate
 from stepcheck.run.runner import play
+from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.shapes import Load, Shape
+from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.rules.catalogue import CORE
 from tests import unusual
 from tests.unusual.scenarios import draw_scenario
@@ -15,7 +16,7 @@ from tests.unusual.scenarios import draw_scenario
 def scenarios(engine):
     """Some from the suite's own search, and some from a generator that shares nothing with it."""
     target = Target(engine.__name__, engine)
-    for load, count in {Load.TINY: 100, Load.SMALL: 30, Load.PATIENT: 5}.items():
+    for load, count in {loads.TINY: 100, loads.ORDINARY: 30, loads.PATIENT: 5}.items():
         for seed in range(count):
             yield generate(target, Choices(f"{target.name} {seed}"), Shape(load=load))
     for seed in range(65):

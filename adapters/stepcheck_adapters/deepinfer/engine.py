@@ -14,8 +14,8 @@ from stepcheck_adapters.deepinfer.stand_ins import envs
 from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Config, Finish, Output, Request, Step
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Step
 
 _FINISHES = {"": None, "stop": Finish.STOP, "length": Finish.LENGTH, "abort": Finish.ABORTED}
 

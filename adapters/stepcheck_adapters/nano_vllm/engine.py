@@ -12,8 +12,8 @@ from stepcheck_adapters.nano_vllm import fork
 from stepcheck_adapters.nano_vllm.model import Model, without_eos
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Batch, Config, Finish, Output, Request, Sampled, Step
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Batch, Config, Feature, Finish, Output, Request, Sampled, Step
 
 _UPSTREAM_POOL = {"block_size", "blocks", "hash_to_block_id", "free_block_ids", "used_block_ids"}
 

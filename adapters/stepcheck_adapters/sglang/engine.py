@@ -23,8 +23,8 @@ from stepcheck_adapters.sglang.known import KNOWN
 from stepcheck_adapters.sglang.rank import Rank, starting
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Config, Finish, Output, Request, Step
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Step
 
 RELEASE = f"SGLang {sglang.__version__}"
 _DEFAULT_CLIP = prefill_admission.CLIP_MAX_NEW_TOKENS

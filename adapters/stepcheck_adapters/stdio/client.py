@@ -16,10 +16,12 @@ from typing import Any, ClassVar, NoReturn, ParamSpec, TypeVar
 from stepcheck_adapters import defects
 from stepcheck_adapters.stdio.conversation import Conversation
 from stepcheck_adapters.stdio.crashes import RemoteError
-from stepcheck_adapters.stdio.messages import Covered, Done, Fitted, KnownEntry, Largest, Reset
+from stepcheck_adapters.stdio.messages import Covered, Done, Fitted, KnownEntry, Largest, reply_to
 from stepcheck_adapters.stdio.process import Ended, Process
-from stepcheck_adapters.stdio.wire import fields_of
 from stepcheck_spec.engine import Engine, Executor
+from stepcheck_spec.events import Action
+from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.plain import fields_of
 from stepcheck_spec.profile import Known, Profile
 from stepcheck_spec.records import Config, Request, Step
 from stepcheck_spec.scenario import Scenario
@@ -124,10 +126,6 @@ class StdioEngine(Engine):
         self._conversation.drive(Done, "abort", self.executor, request_id=request_id)
 
     @_as_if_local
-    def reset_cache(self) -> bool:
-        return self._conversation.drive(Reset, "reset_cache", self.executor).voided
-
-    @_as_if_local
     def step(self) -> Step:
         return self._conversation.drive(Step, "step", self.executor)
 
@@ -135,6 +133,22 @@ class StdioEngine(Engine):
     def close(self) -> None:
         if not self._conversation.process.closed:
             self._conversation.drive(Done, "close", self.executor)
+
+
+def _sending(action: type[Action]) -> Callable[..., Any]:
+    """The method of `StdioEngine` for an action."""
+    answer = reply_to(action)
+
+    def send(self: StdioEngine, *arguments: object) -> Any:
+        keys = dict(zip(action.parameters(), arguments, strict=True))
+        reply: Any = self._conversation.drive(answer, action.method, self.executor, **keys)
+        return action.answer and getattr(reply, action.answer)
+
+    return _as_if_local(send)
+
+
+for _action in ACTIONS:
+    setattr(StdioEngine, _action.method, _sending(_action))
 
 
 def engine_of(remote: Remote, folder: Path) -> type[Engine]:

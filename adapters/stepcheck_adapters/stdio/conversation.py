@@ -5,32 +5,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from attrs import frozen
+from attrs import define, fields_dict
 
 from stepcheck_adapters.stdio.crashes import RemoteError
 from stepcheck_adapters.stdio.messages import Collective, Crash, Fitted, Hello
 from stepcheck_adapters.stdio.process import Ended, Process
-from stepcheck_adapters.stdio.reading import read
-from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode, fields_of
+from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode
 from stepcheck_spec import SPEC_VERSION
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.errors import AdapterError, unknown
-from stepcheck_spec.records import Batch
+from stepcheck_spec.plain import Malformed, read, without_defaults
+from stepcheck_spec.records import Batch, Config
 
 T = TypeVar("T")
 
 
-@frozen
+@define
 class Conversation:
     name: str
     process: Process
+    _declared: frozenset[str] = frozenset()
+    """The engine's features. It is sent the keys of no later feature than these."""
 
     def greet(self, timeout: float) -> Hello:
         try:
-            return self.ask(Hello, "hello", timeout, protocols=[PROTOCOL], spec=SPEC_VERSION)
+            hello = self.ask(Hello, "hello", timeout, protocols=[PROTOCOL], spec=SPEC_VERSION)
         except AdapterError:
             self.process.close()
             raise
+        self._declared = frozenset(hello.profile.features)
+        return hello
 
     def ask(self, kind: type[T], call: str, timeout: float, /, **fields: Any) -> T:
         """A call outside any scenario. Whatever goes wrong here is a set-up fault."""
@@ -50,21 +54,23 @@ class Conversation:
     ) -> T:
         call, in_scenario = asked["call"], executor is not None
         with self._closing_on_failure(call, timeout, in_scenario):
-            message = decode(self.process.exchange(encode(asked), timeout, in_scenario))
+            message = self._exchange(asked, timeout, in_scenario)
             while "call" in message:
-                reply = _play_model(message, executor)
-                message = decode(self.process.exchange(encode(reply), timeout, in_scenario))
+                message = self._exchange(_play_model(message, executor), timeout, in_scenario)
             result = _failure(message, call) or _result(kind, message, asked)
         if isinstance(result, Exception):
             raise result
         return result
+
+    def _exchange(self, message: Message, timeout: float, echo: bool) -> Message:
+        return decode(self.process.exchange(encode(message, self._declared), timeout, echo))
 
     @contextmanager
     def _closing_on_failure(self, call: str, timeout: float, in_scenario: bool) -> Iterator[None]:
         """After a call that got no proper reply, nobody knows whose turn it is."""
         try:
             yield
-        except Breach as breach:
+        except (Breach, Malformed) as breach:
             raise self._fault(f"broke the protocol during {call}: {breach}") from None
         except TimeoutError:
             self.process.ask_for_stack()
@@ -111,12 +117,13 @@ def _result(kind: type[T], message: Message, asked: Message) -> T:
     if kind is Hello and (version := read(int, message.get("protocol"), "protocol")) != PROTOCOL:
         raise Breach(f"it speaks version {version}, and this stepcheck speaks {PROTOCOL}")
     if kind is Fitted:
-        message["config"] = _amend(fields_of(asked["config"]), message.get("config"))
+        message["config"] = _amend(asked["config"], message.get("config"))
     return read(kind, message, asked["call"])
 
 
-def _amend(config: Message, changes: Any) -> Message:
+def _amend(config: Config, changes: Any) -> Message:
     """A field that the reply to `fit` leaves out keeps its value, so that `Config` can grow."""
     changes = {} if changes is None else read(dict, changes, "fit.config")
-    given = {key: value for key, value in changes.items() if value is not None or key not in config}
-    return {**config, "options": dict(config["options"]), **given}
+    known = fields_dict(Config)
+    given = {key: value for key, value in changes.items() if value is not None or key not in known}
+    return {**without_defaults(config), **given}

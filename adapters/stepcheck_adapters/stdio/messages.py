@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from attrs import field, frozen
+from attrs import field, frozen, make_class
 from attrs.validators import deep_iterable, ge, gt, lt
 
 from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.errors import unknown
+from stepcheck_spec.events import Action
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config, Scalar
 
@@ -79,13 +80,15 @@ class Covered:
 
 
 @frozen
-class Reset:
-    voided: bool
-
-
-@frozen
 class Done:
     """The reply to a call that returns nothing."""
+
+
+def reply_to(action: type[Action]) -> type:
+    """The record for the reply to an action, which has its answer if there is one."""
+    if action.answer is None:
+        return Done
+    return make_class("Answer", {action.answer: field(type=bool)}, frozen=True)
 
 
 @frozen

@@ -9,22 +9,28 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar
+
+from attrs import fields, fields_dict
 
 from stepcheck_adapters import defects
 from stepcheck_adapters.stdio import crashes
 from stepcheck_adapters.stdio.messages import OPTIONAL_CALLS, KnownEntry
-from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode, fields_of
+from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.events import Action
+from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.plain import fields_of, read
 from stepcheck_spec.profile import Known, Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
-from stepcheck_spec.scenario import Scenario, ScriptedRequest
+from stepcheck_spec.scenario import Scenario
 
 T = TypeVar("T")
 
 _LONGEST_TIMEOUT = 1e9
 """JSON has no infinity."""
+_ACTIONS = {action.method: action for action in ACTIONS}
 
 
 class _Raised(Exception):
@@ -85,23 +91,24 @@ class Server:
             case "hello", _:
                 return self._hello(message["protocols"])
             case "fit", _:
-                fitted = _call(kind.fit, Config(**message["config"]))
-                return {"config": _expect(Config, fitted, "fit")}
+                fitted = _call(kind.fit, _read(Config, message, "config"))
+                return {"config": _fitted(_expect(Config, fitted, "fit"), message["config"])}
             case "largest_request", _:
-                largest = _call(kind.largest_request, Config(**message["config"]))
+                largest = _call(kind.largest_request, _read(Config, message, "config"))
                 return {"tokens": _expect(int, largest, "largest_request")}
             case "covers", _:
                 when = self._profile.known[message["known"]].when
-                return {"covered": not when or bool(_call(when, _scenario(**message["scenario"])))}
+                scenario = _read(Scenario, message, "scenario")
+                return {"covered": not when or bool(_call(when, scenario))}
             case "start", _:
                 self._engine, self._model = None, _Model(self)
-                self._engine = self._drive(kind, Config(**message["config"]), self._model)
+                self._engine = self._drive(kind, _read(Config, message, "config"), self._model)
             case "submit", Engine() as engine:
-                self._drive(engine.submit, Request(**message["request"]))
+                self._drive(engine.submit, _read(Request, message, "request"))
             case "abort", Engine() as engine:
                 self._drive(engine.abort, message["request_id"])
-            case "reset_cache", Engine() as engine:
-                return {"voided": bool(self._drive(engine.reset_cache))}
+            case call, Engine() as engine if call in _ACTIONS:
+                return self._act(engine, _ACTIONS[call], message)
             case "step", Engine() as engine:
                 return fields_of(_expect(Step, self._drive(engine.step), "step"))
             case "close", Engine() as engine:
@@ -111,6 +118,12 @@ class Server:
             case call, _:
                 raise AdapterError(f"the call {call!r} is unknown, or comes out of order")
         return {}
+
+    def _act(self, engine: Engine, action: type[Action], message: Message) -> Message:
+        types = {field.name: field.type for field in fields(action)}
+        arguments = [_read(types[name], message, name) for name in action.parameters()]
+        result = self._drive(getattr(engine, action.method), *arguments)
+        return {action.answer: bool(result)} if action.answer else {}
 
     def _hello(self, protocols: list[int]) -> Message:
         if PROTOCOL not in protocols:
@@ -183,5 +196,12 @@ def _entry(known: Known) -> KnownEntry:
     )
 
 
-def _scenario(config: Message, requests: list[Message], **others: Any) -> Scenario:
-    return Scenario(Config(**config), [ScriptedRequest(**each) for each in requests], **others)
+def _read(kind: type[T], message: Message, key: str) -> T:
+    """A later suite may send keys that this server does not know, and they are safe to ignore."""
+    return read(kind, message[key], key, strict=False)
+
+
+def _fitted(config: Config, asked: Message) -> Message:
+    """A key that is left out keeps the value that was asked, so one that `fit` cleared must go."""
+    cleared = {name: getattr(config, name) for name in fields_dict(Config) if name in asked}
+    return cleared | fields_of(config)

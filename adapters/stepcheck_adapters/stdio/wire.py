@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 import attrs
+
+from stepcheck_spec.plain import fields_of
 
 PROTOCOL = 1
 MAX_LINE_BYTES = 64 * 2**20
@@ -16,8 +19,9 @@ class Breach(Exception):
     """The other side did not keep to the protocol."""
 
 
-def encode(message: Mapping[str, Any]) -> bytes:
-    return _ENCODER.encode(message).encode() + b"\n"
+def encode(message: Mapping[str, Any], declared: frozenset[str] = frozenset()) -> bytes:
+    """One line, for a reader that has `declared` these features."""
+    return _encoder(declared).encode(message).encode() + b"\n"
 
 
 def decode(line: bytes) -> Message:
@@ -39,17 +43,15 @@ def excerpt(line: bytes) -> str:
     return repr(line[:200].decode(errors="replace").rstrip()) + "..." * (len(line) > 200)
 
 
-def fields_of(record: Any) -> Message:
-    return attrs.asdict(record, recurse=False)
+@cache
+def _encoder(declared: frozenset[str]) -> json.JSONEncoder:
+    return json.JSONEncoder(default=partial(_plain, declared), separators=(",", ":"))
 
 
-def _plain(value: Any) -> Any:
+def _plain(declared: frozenset[str], value: Any) -> Any:
     """What has no JSON form goes as its repr, for the suite to refuse by name."""
     if attrs.has(type(value)):
-        return fields_of(value)
+        return fields_of(value, declared)
     if isinstance(value, frozenset):
         return sorted(value)
     return value.tolist() if hasattr(value, "tolist") else repr(value)
-
-
-_ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"))

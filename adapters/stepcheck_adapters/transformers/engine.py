@@ -14,8 +14,8 @@ from stepcheck_adapters.transformers.device import as_accelerator, on_the_cpu
 from stepcheck_adapters.transformers.known import KNOWN
 from stepcheck_adapters.transformers.model import BYTES_PER_TOKEN, Model
 from stepcheck_spec.engine import Engine, Executor
-from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Config, Finish, Output, Request, Step
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Step
 
 RELEASE = f"transformers {transformers.__version__}"
 

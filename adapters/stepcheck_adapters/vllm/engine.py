@@ -20,8 +20,8 @@ from stepcheck_adapters.vllm.releases import RELEASE, construct
 from stepcheck_adapters.vllm.worker import Worker
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Config, Finish, Output, Request, Step
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Step
 
 _FINISHES = {
     None: None,

@@ -9,15 +9,21 @@ from attrs import fields
 
 from stepcheck.engines.registry import find_class
 from stepcheck.files import pyproject
+from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError, unknown
-from stepcheck_spec.profile import Feature, Profile
+from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Feature
 from stepcheck_spec.rules.catalogue import RULES
 from stepcheck_spec.rules.own import Listed, ProjectProfile, Rule
 
 _RESERVED = {*RULES, "baseline", "not-deterministic", "report"}
 """An id names a test, and a file in the report's folder."""
-_HOOKS = [name for name in vars(Rule) if name.startswith("on_")]
+_HOOKS = {
+    *(name for name in vars(Rule) if name.startswith("on_")),
+    *(f"on_{action.name}" for action in ACTIONS),
+}
 
 
 def listed_rules(start: Path) -> tuple[Listed, ...]:
@@ -34,7 +40,7 @@ def listed_rules(start: Path) -> tuple[Listed, ...]:
 
 def held_to(engine: type[Engine], rules: Sequence[Listed]) -> type[Engine]:
     """The same engine, with the rules in its profile, where every checker of it finds them."""
-    if not rules:
+    if not rules or not isinstance(engine.profile, Profile):  # `Target` names the second fault.
         return engine
     profile = with_rules(engine.profile, rules)
     return type(engine.__name__, (engine,), {"profile": profile, "__module__": engine.__module__})
@@ -53,6 +59,12 @@ def _problems(kind: type[Rule], taken: set[str]) -> Iterator[str]:
         yield f"the id {id!r} is taken"
     if kind.needs is not None and kind.needs not in list(Feature):
         yield unknown("feature", kind.needs, Feature)
+    strains = kind.strains if isinstance(kind.strains, Sequence) else [None]
+    for shape in strains:
+        if not isinstance(shape, Shape):
+            yield "its strains must be a list of stepcheck.Shape"
+        elif strangers := (shape.on | shape.off) - set(Feature):
+            yield unknown("feature", min(strangers), Feature)
     for name in dir(kind):
         if name.startswith("on_") and name not in _HOOKS:
             yield unknown("hook", name, _HOOKS)

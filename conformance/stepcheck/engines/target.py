@@ -1,42 +1,34 @@
-"""The engine under test, and which scenarios it can take."""
+"""The engine under test, and which scenarios it can take.
+
+The search must never ask an engine for what it has not declared, or what its start-up would refuse:
+a failure under such a scenario would be a false alarm. So every scenario passes through a `Target`,
+which strips the undeclared features, applies the adapter's `fit`, and cuts requests to what fits.
+It also keeps the adapter's own faults apart from the engine's, by raising `AdapterError` for them.
+"""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from attrs import asdict, evolve, frozen
+from attrs import evolve, frozen
 
 from stepcheck.engines.project_rules import held_to, listed_rules
 from stepcheck.engines.registry import find_engine
+from stepcheck.scenarios.differences import config_changes
+from stepcheck.scenarios.edits import features_in
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError, adapter_fault, unknown
-from stepcheck_spec.profile import Feature, Profile
-from stepcheck_spec.records import Config, Scalar
+from stepcheck_spec.fields import switches
+from stepcheck_spec.profile import Profile
+from stepcheck_spec.records import Config, Feature, Scalar
 from stepcheck_spec.rules.catalogue import CORE, POLICY, RULES
-from stepcheck_spec.rules.own import Listed
+from stepcheck_spec.rules.own import own_rules
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 T = TypeVar("T")
 
 MAX_PATIENCE = 10_000
-
-CONFIG_SWITCHES: dict[Feature, tuple[str, Any]] = {
-    Feature.CHUNKED_PREFILL: ("chunked_prefill", False),
-    Feature.PREFIX_CACHE: ("prefix_cache", False),
-    Feature.PRIORITY: ("priority", False),
-    Feature.OVERLAP: ("overlap", 0),
-    Feature.DRAFTS: ("draft_tokens", 0),
-    Feature.DATA_PARALLEL: ("ranks", 1),
-}
-"""The config field behind a feature, and its value when the feature is off."""
-
-REQUEST_SWITCHES: dict[Feature, tuple[str, Any]] = {
-    Feature.ABORT: ("aborts", None),
-    Feature.STOP_TOKEN: ("stop_token", None),
-    Feature.NAMESPACE: ("namespace", None),
-    Feature.PRIORITY: ("priority", 0),
-}
 
 
 @frozen
@@ -54,29 +46,23 @@ class Target:
     def named(cls, name: str, start: Path, python: str | None = None) -> "Target":
         """The engine of that name, held to the rules of the project around `start` too."""
         rules = listed_rules(start)
-        return cls(name, find_engine(name, start, python)).held_to(rules)
-
-    def held_to(self, rules: Sequence[Listed]) -> "Target":
-        return evolve(self, engine=held_to(self.engine, rules))
+        return cls(name, held_to(find_engine(name, start, python), rules))
 
     @property
     def profile(self) -> Profile:
         return self.engine.profile
 
-    def has(self, feature: Feature) -> bool:
+    def has(self, feature: str) -> bool:
         return feature in self.engine.profile.features
 
     def locate(self, path: Path) -> Path:
-        """A relative path starts in the working directory, or else beside the adapter."""
-        module = inspect.getmodule(self.engine)
-        beside = Path(getattr(module, "__file__", None) or ".").parent / path
-        return beside if beside.exists() and not path.exists() else path
+        return locate(self.engine, path)
 
     def fit(self, config: Config) -> Config:
         """The nearest config that the engine accepts, without what it does not declare."""
         changes = {
             field: off
-            for feature, (field, off) in CONFIG_SWITCHES.items()
+            for field, feature, off in switches(Config)
             if getattr(config, field) != off and not self.has(feature)
         }
         declared = self.profile.options
@@ -105,30 +91,23 @@ class Target:
         ]
         if not (oversize and self.has(Feature.OVERSIZE)):
             requests = [_cut(request, largest) for request in requests if largest > 1]
-        return Scenario(config, requests, scenario.cache_resets, scenario.note)
+        return evolve(scenario, config=config, requests=requests)
 
-    def features_of(self, scenario: Scenario) -> set[Feature]:
+    def has_oversize(self, scenario: Scenario) -> bool:
+        """Whether some request of a scenario with a fitted config does not fit."""
+        largest = self.largest_request(scenario.config)
+        return any(len(each.prompt) + each.max_tokens > largest for each in scenario.requests)
+
+    def features_of(self, scenario: Scenario) -> set[str]:
         """The features that a scenario uses."""
-        config, requests = scenario.config, scenario.requests
-        used = {
-            feature
-            for feature, (field, off) in CONFIG_SWITCHES.items()
-            if getattr(config, field) != off
-        }
-        for feature, (field, off) in REQUEST_SWITCHES.items():
-            if any(getattr(request, field) != off for request in requests):
-                used.add(feature)
-        if scenario.cache_resets:
-            used.add(Feature.CACHE_RESET)
-        largest = self.largest_request(self.fit(config))
-        if any(len(request.prompt) + request.max_tokens > largest for request in requests):
+        used = features_in(scenario)
+        if self.has_oversize(evolve(scenario, config=self.fit(scenario.config))):
             used.add(Feature.OVERSIZE)
         return used
 
-    def lacks(self, scenario: Scenario) -> list[Feature]:
+    def lacks(self, scenario: Scenario) -> list[str]:
         """What a scenario uses that the engine neither declares nor turns on by itself in `fit`."""
-        fitted = self.fit(scenario.config)
-        forced = self.features_of(Scenario(fitted, ()))
+        forced = features_in(self.fit(scenario.config))
         return sorted(self.features_of(scenario) - self.profile.features - forced)
 
     def objection(self, scenario: Scenario) -> str | None:
@@ -159,6 +138,13 @@ class Target:
         return answer
 
 
+def locate(engine: type[Engine], path: Path) -> Path:
+    """A relative path starts in the working directory, or else beside the adapter."""
+    module = inspect.getmodule(engine)
+    beside = Path(getattr(module, "__file__", None) or ".").parent / path
+    return beside if beside.exists() and not path.exists() else path
+
+
 def _cut(request: ScriptedRequest, largest: int) -> ScriptedRequest:
     if len(request.prompt) + request.max_tokens <= largest:
         return request
@@ -167,19 +153,18 @@ def _cut(request: ScriptedRequest, largest: int) -> ScriptedRequest:
 
 
 def _changes(before: Config, after: Config) -> str:
-    old, new = asdict(before), asdict(after)
-    moved = [f"{name} from {old[name]} to {new[name]}" for name in old if old[name] != new[name]]
-    return "changes " + ", ".join(moved)
+    return f"changes {', '.join(config_changes(before, after))}"
 
 
 def profile_problems(profile: object) -> Iterator[str]:
     if not isinstance(profile, Profile):
         yield f"it is {profile!r}, which is no Profile"
         return
+    own = [rule.id for rule in own_rules(profile)]
     for what, names, choices in (
         ("feature", profile.features, list(Feature)),
         ("policy rule", profile.promises, [rule.id for rule in POLICY]),
-        ("core rule", profile.waivers, [rule.id for rule in CORE]),
+        ("core rule", profile.waivers, [rule.id for rule in CORE] + own),
         ("rule", [known.rule for known in profile.known], list(RULES)),
     ):
         yield from (unknown(what, name, choices) for name in sorted(names) if name not in choices)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 
 from stepcheck.explain import words
-from stepcheck.explain.records import Lane, Round, Run, State
+from stepcheck.explain.records import Lane, Run, State, StepView
 
 
 def table(run: Run) -> str:
     """A column that would be empty is left out."""
-    lines = [_line(each, lane, run) for each in run.rounds for lane in each.lanes.values()]
+    lines = [_line(each, lane, run) for each in run.steps for lane in each.lanes.values()]
     if not lines:
         return ""
     columns = [column for column in lines[0] if any(line[column] for line in lines)]
@@ -22,7 +22,7 @@ def escape(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|~&#$@!])", r"\\\1", text)
 
 
-def _line(each: Round, lane: Lane, run: Run) -> dict[str, str]:
+def _line(each: StepView, lane: Lane, run: Run) -> dict[str, str]:
     config, leads = run.config, lane.rank == 0
     ran, left_out, ended = [], [], []
     for part in lane.parts.values():

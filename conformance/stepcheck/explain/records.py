@@ -56,7 +56,7 @@ class Part:
 
 
 @frozen
-class Pass:
+class BatchView:
     """One batch."""
 
     kind: str | None
@@ -73,7 +73,7 @@ class Lane:
     """One rank in one round."""
 
     rank: int
-    passes: list[Pass] = field(factory=list)
+    batches: list[BatchView] = field(factory=list)
     parts: dict[str, Part] = field(factory=dict)
     calls: list[str | None] = field(factory=list)
     """The collectives that it entered, in order, with None for each forward pass."""
@@ -84,22 +84,22 @@ class Lane:
     """`blocks` is the engine's count. Otherwise it is what the rows name, so a lower bound."""
 
     @property
-    def paused(self) -> int:
+    def sitting_out(self) -> int:
         """The requests that have started, and have no row, but may well hold a seat."""
         holding = State.WAITING, State.IN_FLIGHT
         return sum(bool(part.previous) and part.state in holding for part in self.parts.values())
 
 
 @define
-class Round:
+class StepView:
     """One step, with what came just before it; or a stretch of steps in which nothing changed."""
 
     first: int = field(eq=False)
     last: int = field(eq=False)
     lanes: dict[int, Lane]
     arrivals: list[Request] = field(factory=list)
-    reset: bool | None = None
-    """Whether the engine agreed to a cache reset, if it was asked for one."""
+    news: list[str] = field(factory=list)
+    """What the features say of the actions before it, and of the step itself."""
     votes: tuple[Vote, ...] = ()
     complete: bool = False
     """The engine returned from the step, within the part of the run that was recorded."""
@@ -109,7 +109,7 @@ class Round:
     @property
     def idle(self) -> bool:
         busy = any(lane.parts or lane.copies for lane in self.lanes.values())
-        return not (busy or self.broken or self.reset is not None)
+        return not (busy or self.broken or self.news)
 
 
 @frozen
@@ -117,23 +117,23 @@ class Run:
     """One scenario on one engine."""
 
     config: Config
-    rounds: list[Round]
+    steps: list[StepView]
     probes: frozenset[str]
     """The ids of the suite's last requests, which no scenario lists."""
     violation: Violation | None
 
     def between(self, first: int, last: int | None) -> "Run":
-        end = last if last is not None else max((each.last for each in self.rounds), default=0)
-        rounds = [
+        end = last if last is not None else max((each.last for each in self.steps), default=0)
+        steps = [
             evolve(each, first=max(each.first, first), last=min(each.last, end))
-            for each in self.rounds
+            for each in self.steps
             if each.last >= first and each.first <= end
         ]
-        return evolve(self, rounds=rounds)
+        return evolve(self, steps=steps)
 
     def milestones(self) -> Mapping[str, "Milestones"]:
         found: dict[str, Milestones] = {}
-        for each in self.rounds:
+        for each in self.steps:
             found |= {request.id: Milestones() for request in each.arrivals}
             for part in (part for lane in each.lanes.values() for part in lane.parts.values()):
                 marks = found.get(part.request_id)

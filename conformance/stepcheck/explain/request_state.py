@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from attrs import define, field
 
 from stepcheck.explain.records import Part, Span, State
+from stepcheck.run.lifecycle import Lifecycle, Move
 from stepcheck_spec.records import Config, Kind, Reason, Request, Row, Sampled
 
 
@@ -20,21 +21,19 @@ def blocks_of(row: Row, config: Config, written: bool = False) -> Iterable[int]:
 
 
 @define
-class Progress:
+class RequestState:
     """No event says "preempted", so that is told from later rows, and marked in hindsight."""
 
     request: Request
     config: Config
     latest: Row | None = None
     latest_step: int = 0
-    computed: int = 0
-    """The positions that its latest row left computed, accepted drafts included."""
-    furthest: int = 0
+    lifecycle: Lifecycle = field(factory=Lifecycle)
     sampled: int = 0
     reported: int = 0
     _advanced: bool = False
-    _pause: list[Part] = field(factory=list)
-    """Its rounds since its latest row."""
+    _absences: list[Part] = field(factory=list)
+    """Its steps since its latest row."""
     _trouble: int | None = None
     """The first of those with a sign of preemption."""
     _loss: str = ""
@@ -45,49 +44,56 @@ class Progress:
 
     def advance(self, row: Row, result: Sampled, kind: str | None, step: int) -> Span:
         end, prompt = row.start + len(row.tokens) - row.num_drafts, len(self.request.prompt)
-        if self.latest and row.start < self.latest.start + self._own(self.latest):
-            self._mark_pause(f"it goes back to position {row.start} at step {step}")
+        lifecycle = self.lifecycle
+        if lifecycle.move(row) is Move.WENT_BACK:
+            self._mark_preempted(f"it goes back to position {row.start} at step {step}")
         phase = State.DECODE if self._decodes(row, kind) else State.PREFILL
         span = Span(
-            row, phase, prompt, max(row.start - self.computed, 0), row.start < self.furthest
+            row,
+            phase,
+            prompt,
+            max(row.start - lifecycle.computed, 0),
+            row.start < lifecycle.furthest,
         )
-        self._advanced, self.furthest = end > self.furthest, max(end, self.furthest)
+        self._advanced = end > lifecycle.furthest
         self.latest, self.latest_step = row, step
-        self.computed = end + max(len(result.tokens) - 1, 0)
+        lifecycle.advance(row, result)
         if end >= prompt:
             self.sampled = max(self.sampled, end + len(result.tokens) - prompt)
-        self._pause, self._trouble, self._loss = [], None, ""
+        self._absences, self._trouble, self._loss = [], None, ""
         return span
 
     def sit_out(self, part: Part, written: set[int], in_use: int | None, step: int) -> None:
-        """Note a round without a row, with the blocks that others wrote and the engine's count."""
+        """Note a step without a row, with the blocks that others wrote and the engine's count."""
         if self.latest is None:
             return
         part.previous = self.latest
         taken = not self._loss and written.intersection(blocks_of(self.latest, self.config))
         starved = part.stated and part.stated.reason == Reason.CACHE_CAPACITY
-        kept = self.latest.start + self._own(self.latest)
+        kept = self.lifecycle.own_end
         freed = in_use is not None and in_use * self.config.block_size < kept
         if self._trouble is None and (taken or starved or freed):
-            self._trouble = len(self._pause)
-        self._pause.append(part)
+            self._trouble = len(self._absences)
+        self._absences.append(part)
         if self._loss:
             part.state, part.loss = State.PREEMPTED, self._loss
         # A prefix cache may have swapped the block for an equal one, and slots may share a block.
         elif taken and self.latest.blocks is not None and not self.config.prefix_cache:
-            self._mark_pause(f"its block {min(taken)} is overwritten at step {step}")
+            self._mark_preempted(f"its block {min(taken)} is overwritten at step {step}")
         elif freed:
-            self._mark_pause(f"fewer blocks are in use after step {step} than it had")
+            self._mark_preempted(f"fewer blocks are in use after step {step} than it had")
 
-    def _mark_pause(self, loss: str) -> None:
+    def _mark_preempted(self, loss: str) -> None:
         self._loss = self._loss or loss
-        for part in self._pause[self._trouble :]:
+        for part in self._absences[self._trouble :]:
             if self._trouble is not None or part.state is not State.IN_FLIGHT:
                 part.state, part.loss = State.PREEMPTED, self._loss
 
     def _decodes(self, row: Row, kind: str | None) -> bool:
         """Where the spec lets a row be either, the batch's kind decides."""
-        if self._own(row) != 1 or row.start < max(len(self.request.prompt), self.furthest):
+        if self._own(row) != 1 or row.start < max(
+            len(self.request.prompt), self.lifecycle.furthest
+        ):
             return False
         return kind != Kind.PREFILL or (self._advanced and not self.config.prefix_cache)
 

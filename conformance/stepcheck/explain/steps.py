@@ -6,10 +6,11 @@ from itertools import takewhile
 from attrs import evolve
 
 from stepcheck.explain.obstacles import obstacles
-from stepcheck.explain.records import Lane, Part, Pass, Round, Run, Span, State
-from stepcheck.explain.request_state import Progress, blocks_of
+from stepcheck.explain.records import BatchView, Lane, Part, Run, Span, State, StepView
+from stepcheck.explain.request_state import RequestState, blocks_of
+from stepcheck.features import catalogue as features
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.events import Aborted, CacheReset, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.events import Aborted, Action, Entered, Event, Ran, Stepped, Submitted
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import (
     Batch,
@@ -40,10 +41,10 @@ def read_run(
     reader = _Reader(config, "single-phase" in profile.promises, since)
     for event in events if violation else takewhile(lambda event: not _is_probe(event), events):
         reader.hear(event)
-    rounds = reader.rounds_until(violation.step) if violation else reader.rounds
-    while rounds and rounds[-1].idle:
-        rounds.pop()
-    return Run(config, _fold(rounds[since:]), frozenset(reader.probes), violation)
+    steps = reader.steps_until(violation.step) if violation else reader.steps
+    while steps and steps[-1].idle:
+        steps.pop()
+    return Run(config, _fold(steps[since:]), frozenset(reader.probes), violation)
 
 
 def _is_probe(event: Event) -> bool:
@@ -52,26 +53,26 @@ def _is_probe(event: Event) -> bool:
 
 class _Reader:
     def __init__(self, config: Config, single_phase: bool, since: int) -> None:
-        self.rounds: list[Round] = []
+        self.steps: list[StepView] = []
         self.probes: list[str] = []
         self._config = config
         self._single_phase = single_phase
         self._since = since
-        self._progress: dict[str, Progress] = {}
-        self._open: dict[str, Progress] = {}
-        self._round = self._new_round()
+        self._progress: dict[str, RequestState] = {}
+        self._open: dict[str, RequestState] = {}
+        self._current = self._new_step()
 
     def hear(self, event: Event) -> None:
         match event:
             case Submitted(request, last):
-                progress = Progress(request, self._config)
+                progress = RequestState(request, self._config)
                 self._progress[request.id] = self._open[request.id] = progress
-                self._round.arrivals.append(request)
+                self._current.arrivals.append(request)
                 self.probes += [request.id] if last else []
             case Aborted(request_id):
                 self._hear_output(Output(request_id, finish=Finish.ABORTED))
-            case CacheReset(voided):
-                self._round.reset = voided
+            case Action():
+                self._current.news.append(features.describe_action(event))
             case Entered(rank, name):
                 self._lane(rank).calls.append(name)
             case Ran(batch, results):
@@ -79,25 +80,25 @@ class _Reader:
             case Stepped(step):
                 self._hear_step(step)
 
-    def rounds_until(self, step: int) -> list[Round]:
+    def steps_until(self, step: int) -> list[StepView]:
         """Up to the step of a violation, which may have cut that step short."""
-        if step >= len(self.rounds):
+        if step >= len(self.steps):
             self._count_blocks(())
             for progress in self._open.values():
                 part = self._part(progress.request.rank, progress.request.id, State.WAITING)
                 if not part.spans:
                     progress.sit_out(part, set(), None, step)
-            self.rounds.append(evolve(self._round, first=step, last=step))
-        rounds = self.rounds[: step + 1]
-        rounds[-1].broken = True
-        return rounds
+            self.steps.append(evolve(self._current, first=step, last=step))
+        steps = self.steps[: step + 1]
+        steps[-1].broken = True
+        return steps
 
-    def _new_round(self) -> Round:
-        step = len(self.rounds)
-        return Round(step, step, {rank: Lane(rank) for rank in range(self._config.ranks)})
+    def _new_step(self) -> StepView:
+        step = len(self.steps)
+        return StepView(step, step, {rank: Lane(rank) for rank in range(self._config.ranks)})
 
     def _lane(self, rank: int) -> Lane:
-        return self._round.lanes.setdefault(rank, Lane(rank))
+        return self._current.lanes.setdefault(rank, Lane(rank))
 
     def _part(self, rank: int, request_id: str, state: State) -> Part:
         return self._lane(rank).parts.setdefault(request_id, Part(request_id, state))
@@ -106,7 +107,7 @@ class _Reader:
         lane, phases = self._lane(batch.rank), set()
         for row, result in zip(batch.rows, results, strict=True):
             if progress := self._progress.get(row.request_id):
-                span = progress.advance(row, result, batch.kind, self._round.first)
+                span = progress.advance(row, result, batch.kind, self._current.first)
             else:
                 span = Span(row, State.PREFILL, None)
             part = self._part(batch.rank, row.request_id, span.phase)
@@ -117,7 +118,7 @@ class _Reader:
         tokens = sum(len(row.tokens) for row in batch.rows)
         slots = sum(map(self._slots, batch.rows))
         kind, stated = batch.kind or seen, bool(batch.kind)
-        lane.passes.append(Pass(kind, stated, tokens, len(batch.rows), slots))
+        lane.batches.append(BatchView(kind, stated, tokens, len(batch.rows), slots))
         lane.calls.append(None)
         lane.copies += batch.copies
 
@@ -129,26 +130,27 @@ class _Reader:
     def _hear_step(self, step: Step) -> None:
         if not all(isinstance(vote, Vote) for vote in step.votes):
             raise AdapterError(f"a Step's votes must be Vote records, not {step.votes!r:.200}")
-        if self._round.first >= self._since:
+        if self._current.first >= self._since:
             self._take_stock(step)
         for output in step.outputs:
             self._hear_output(output)
-        self._round.votes, self._round.complete = step.votes, True
-        self.rounds.append(self._round)
-        self._round = self._new_round()
+        self._current.news += features.describe_step(step, self._config)
+        self._current.votes, self._current.complete = step.votes, True
+        self.steps.append(self._current)
+        self._current = self._new_step()
 
     def _take_stock(self, step: Step) -> None:
         """The pools, and each request that got no row."""
         self._count_blocks(step.free_blocks or ())
-        written = {rank: self._named(lane, True) for rank, lane in self._round.lanes.items()}
+        written = {rank: self._named(lane, True) for rank, lane in self._current.lanes.items()}
         for request_id, progress in self._open.items():
             rank = progress.request.rank
             if not (part := self._part(rank, request_id, State.WAITING)).spans:
                 part.stated = step.excluded.get(request_id)
                 self._sit_out(progress, part, written[rank])
 
-    def _sit_out(self, progress: Progress, part: Part, written: set[int]) -> None:
-        lane, step = self._lane(progress.request.rank), self._round.first
+    def _sit_out(self, progress: RequestState, part: Part, written: set[int]) -> None:
+        lane, step = self._lane(progress.request.rank), self._current.first
         part.proven = tuple(obstacles(progress, lane, step, self._single_phase))
         reasons = [part.stated] if part.stated else part.proven
         if any(why.reason == Reason.IN_FLIGHT for why in reasons):
@@ -172,7 +174,7 @@ class _Reader:
                 part.state = State.ENDED
 
     def _count_blocks(self, free_blocks: Sequence[int]) -> None:
-        for rank, lane in self._round.lanes.items():
+        for rank, lane in self._current.lanes.items():
             if 0 <= rank < len(free_blocks):
                 lane.blocks, lane.counted = self._config.num_blocks - free_blocks[rank], True
             else:
@@ -183,9 +185,9 @@ class _Reader:
         return {block for row in rows for block in blocks_of(row, self._config, written)}
 
 
-def _fold(rounds: list[Round]) -> list[Round]:
-    folded: list[Round] = []
-    for each in rounds:
+def _fold(steps: list[StepView]) -> list[StepView]:
+    folded: list[StepView] = []
+    for each in steps:
         if not (folded and _continues(folded[-1], each)):
             folded.append(each)
             continue
@@ -194,12 +196,12 @@ def _fold(rounds: list[Round]) -> list[Round]:
         if stretch != each:  # An idle group still votes and runs placeholders, now and then.
             stretch.votes = ()
             stretch.lanes = {
-                rank: evolve(lane, passes=[], calls=[]) for rank, lane in each.lanes.items()
+                rank: evolve(lane, batches=[], calls=[]) for rank, lane in each.lanes.items()
             }
     return folded
 
 
-def _continues(stretch: Round, each: Round) -> bool:
+def _continues(stretch: StepView, each: StepView) -> bool:
     if stretch.idle and each.idle:
         pools = [[lane.blocks for lane in one.lanes.values()] for one in (stretch, each)]
         return pools[0] == pools[1]

@@ -1,17 +1,26 @@
-"""Explains a violation in sentences: what the few requests involved did before it."""
+"""Explains a violation in sentences: what the few requests involved did before it.
+
+A story must fit a terminal. So it follows at most four requests, merges steps that are alike, and
+shows block tables, free counts or ranks' batches only under the rules that they bear on.
+"""
 
 import textwrap
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 
-from attrs import define, fields
+from attrs import define
 
+from stepcheck.features import catalogue as features
 from stepcheck.files.errors import printable
-from stepcheck_spec.events import Aborted, CacheReset, Event, Ran, Stepped, Submitted
-from stepcheck_spec.records import Batch, Config, Exclusion, Request, Row, Step
+from stepcheck.run.lifecycle import Lifecycle, Move
+from stepcheck_spec.events import Aborted, Action, Event, Ran, Stepped, Submitted
+from stepcheck_spec.plain import without_defaults
+from stepcheck_spec.records import Batch, Config, Exclusion, Request, Row, Sampled, Step
 from stepcheck_spec.rules.base import Violation, count
 
 _MOST_REQUESTS = 4
-_MOST_LINES = 24
+_MOST_LINES, _OPENING_LINES = 24, 6
+_MOST_VALUES, _VALUES_AT_EACH_END = 12, 5
 
 
 def tell(violation: Violation, config: Config, events: Iterable[Event]) -> str:
@@ -36,22 +45,15 @@ def tell_in_one_pass(
 
 
 def describe_config(config: Config) -> str:
-    settings = {
-        field.name: getattr(config, field.name)
-        for field in fields(Config)
-        if field.name != "options" and getattr(config, field.name) != field.default
-    }
-    pairs = (*settings.items(), *config.options.items())
+    settings = without_defaults(config)
+    options = settings.pop("options", {})
+    pairs = (*settings.items(), *options.items())
     return ", ".join(name if value is True else f"{name}={value}" for name, value in pairs)
 
 
 def describe_request(request: Request, config: Config) -> str:
-    parts = [f"a prompt of {len(request.prompt)}", f"max_tokens {request.max_tokens}"]
-    parts += [f"stop token {request.stop_token}"] if request.stop_token is not None else []
-    parts += [f"priority {request.priority}"] if config.priority else []
-    parts += [f"namespace {request.namespace}"] if request.namespace is not None else []
-    parts += [f"on rank {request.rank}"] if config.ranks > 1 else []
-    return ", ".join(parts)
+    lengths = [f"a prompt of {len(request.prompt)}", f"max_tokens {request.max_tokens}"]
+    return ", ".join(lengths + features.describe_request(request, config))
 
 
 def describe_positions(start: int, end: int) -> str:
@@ -90,8 +92,7 @@ class _Story:
         self._latest: dict[str, _Line] = {}
         self._open: list[str] = []
         self._ran: set[str] = set()
-        self._ends: dict[str, tuple[int, int]] = {}
-        """Where each request's previous row ended, without its drafts and with them."""
+        self._lifecycles: defaultdict[str, Lifecycle] = defaultdict(Lifecycle)
 
     def lines(self) -> list[str]:
         steps = [
@@ -103,7 +104,8 @@ class _Story:
             f"{step:{width}}  {line.text}" for step, line in zip(steps, self._lines, strict=True)
         ]
         if len(lines) > _MOST_LINES:
-            lines[6 : 7 - _MOST_LINES] = ["..."]
+            closing = _MOST_LINES - _OPENING_LINES - 1
+            lines[_OPENING_LINES:-closing] = ["..."]
         return lines
 
     def hear(self, event: Event) -> None:
@@ -115,43 +117,42 @@ class _Story:
             case Aborted(name) if name in self._cast:
                 self._open.remove(name)
                 self._say(name, f"{name} was aborted")
-            case CacheReset(voided):
-                self._say("", "the cache was reset" if voided else "a cache reset was refused")
-            case Ran(batch):
-                self._hear_batch(batch)
+            case Action():
+                self._say("", features.describe_action(event))
+            case Ran(batch, results):
+                self._hear_batch(batch, results)
             case Stepped(step):
                 self._hear_step(step)
 
-    def _hear_batch(self, batch: Batch) -> None:
+    def _hear_batch(self, batch: Batch, results: Sequence[Sampled]) -> None:
         if self._rule.startswith("dp-"):
             what = f"{batch.kind or ''} {'batch' if batch.rows else 'placeholder'}".strip()
             self._say(f" rank {batch.rank}", f"rank {batch.rank} ran a {what}", merge=True)
         if self._rule == "kv-integrity":
             for source, destination in batch.copies:
                 self._say("", f"block {source} was copied to block {destination}")
-        for row in batch.rows:
+        for row, result in zip(batch.rows, results, strict=True):
             if row.request_id in self._cast:
-                self._hear_row(row)
+                self._hear_row(row, self._lifecycles[row.request_id])
+                self._lifecycles[row.request_id].advance(row, result)
 
-    def _hear_row(self, row: Row) -> None:
-        name, end = row.request_id, row.start + len(row.tokens)
-        least, most = self._ends.get(name, (0, 0))
-        known = name in self._ends
-        self._ends[name] = end - row.num_drafts, end
+    def _hear_row(self, row: Row, lifecycle: Lifecycle) -> None:
+        name, end, move = row.request_id, row.start + len(row.tokens), lifecycle.move(row)
+        skips = move is Move.SKIPPED_AHEAD or (move is Move.STARTED and row.start > 0)
         self._ran.add(name)
         latest = self._latest.get(name)
-        single = len(row.tokens) == 1 and least <= row.start <= most and not self._where(row)
+        single = len(row.tokens) == 1 and not (skips or move is Move.WENT_BACK or self._where(row))
         if single and latest and latest.position is not None and latest.last == self._step - 1:
             latest.last = self._step
             latest.text = f"{name} computed {describe_positions(latest.position, end)}, one a step"
             return
         did = f"computed {describe_positions(row.start, end)}"
         did += f" ({count(row.num_drafts, 'draft')})" if row.num_drafts else ""
-        if row.start > most:
-            verb = "resumed" if known else "started"
+        if skips:
+            verb = "started" if move is Move.STARTED else "resumed"
             did = f"{verb} as if {count(row.start, 'token')} had been cached, and {did}"
-        elif row.start < least:
-            did = f"went back from position {least}, and {did}"
+        elif move is Move.WENT_BACK:
+            did = f"went back from position {lifecycle.own_end}, and {did}"
         self._say(name, f"{name} {did}{self._where(row)}")
         self._latest[name].position = row.start if single else None
 
@@ -176,12 +177,14 @@ class _Story:
         if step.free_blocks is not None and self._rule == "reclaim":
             free = " and ".join(map(str, step.free_blocks))
             self._say(" pool", f"free blocks: {free} of {self._config.num_blocks}", merge=True)
+        for news in features.describe_step(step, self._config):
+            self._say(f" {news}", news, merge=True)
         self._ran.clear()
         self._step += 1
 
     def _say(self, topic: str, text: str, merge: bool = False) -> None:
         latest = self._latest.get(topic)
-        if merge and latest and latest.text == text:
+        if merge and latest and latest.text == text and latest.last >= self._step - 1:
             latest.last = self._step
             return
         self._latest[topic] = _Line(self._step, self._step, text)
@@ -189,5 +192,7 @@ class _Story:
 
 
 def _brief(values: tuple[int, ...]) -> str:
-    shown = values if len(values) <= 12 else (*values[:5], "...", *values[-5:])
+    shown: Sequence[object] = values
+    if len(values) > _MOST_VALUES:
+        shown = (*values[:_VALUES_AT_EACH_END], "...", *values[-_VALUES_AT_EACH_END:])
     return f"[{', '.join(map(str, shown))}]"

@@ -10,24 +10,24 @@ from rich.table import Table
 from rich.text import Text
 
 from stepcheck.explain import words
-from stepcheck.explain.records import Milestones, Round, Run, State
+from stepcheck.explain.records import Milestones, Run, State, StepView
 
 _STATE_WIDTH = max(map(len, State))
 _NARROWEST_COLUMN = 36
 
 
 def down_the_page(run: Run) -> Iterator[str]:
-    for each in run.rounds:
+    for each in run.steps:
         yield words.heading(each.first, each.last)
         yield from (f"  {line}" for line in _lines(each, run, aligned=True))
 
 
 def side_by_side(runs: Mapping[str, Run]) -> str:
     table = _table("step", list(runs), show_lines=True)
-    rounds = [each for run in runs.values() for each in run.rounds]
-    edges = sorted({edge for each in rounds for edge in (each.first, each.last + 1)})
-    starts = [{each.first: each for each in run.rounds} for run in runs.values()]
-    current: Sequence[Round | None] = [None] * len(runs)
+    steps = [each for run in runs.values() for each in run.steps]
+    edges = sorted({edge for each in steps for edge in (each.first, each.last + 1)})
+    starts = [{each.first: each for each in run.steps} for run in runs.values()]
+    current: Sequence[StepView | None] = [None] * len(runs)
     for first, end in pairwise(edges):
         current = [start.get(first, now) for start, now in zip(starts, current, strict=True)]
         cells = [
@@ -65,7 +65,7 @@ def _marks(marks: Milestones | None) -> str:
     return f"{token}, {end}"
 
 
-def _lines(each: Round, run: Run, aligned: bool) -> Iterator[str]:
+def _lines(each: StepView, run: Run, aligned: bool) -> Iterator[str]:
     config, several = run.config, len(each.lanes) > 1
     if each.idle:
         pools = " and ".join(words.blocks(lane, config) for lane in each.lanes.values())

@@ -7,7 +7,7 @@ from itertools import groupby
 from attrs import frozen
 
 from stepcheck.explain import words
-from stepcheck.explain.records import Lane, Part, Round, Run, State
+from stepcheck.explain.records import Lane, Part, Run, State, StepView
 from stepcheck.explain.request_state import blocks_of
 from stepcheck.explain.story import describe_addresses
 from stepcheck_spec.records import Config, Finish
@@ -37,7 +37,7 @@ class Block:
     label: str
     owners: str
     use: str
-    """`written`, `read`, or `held` by a paused request when it last ran."""
+    """`written`, `read`, or `held` by a request that sits out, when it last ran."""
 
 
 @frozen
@@ -77,22 +77,22 @@ class Timeline:
 
 def lay_out(run: Run, most_cells: int = 12_000) -> Timeline:
     """A run that is too large keeps its violation: the steps before it, and the requests in it."""
-    everyone, total = _requests(run.rounds), len(run.rounds)
-    ranks = sorted({rank for each in run.rounds for rank in each.lanes})
+    everyone, total = _requests(run.steps), len(run.steps)
+    ranks = sorted({rank for each in run.steps for rank in each.lanes})
     room = max(most_cells // (min(len(everyone), _MOST_REQUESTS) + 10 * len(ranks) or 1), 1)
-    at_the_end = bool(run.rounds) and run.rounds[-1].broken
-    rounds = run.rounds[-room:] if at_the_end else run.rounds[:room]
-    present = _requests(rounds)
+    at_the_end = bool(run.steps) and run.steps[-1].broken
+    steps = run.steps[-room:] if at_the_end else run.steps[:room]
+    present = _requests(steps)
     places = {request_id: at for at, request_id in enumerate(_chosen(present, run))}
-    columns = [_column(each, run, places) for each in rounds]
+    columns = [_column(each, run, places) for each in steps]
     slices = [pair for column in columns for pair in column.slices.items()]
     lanes = {
         rank: sorted({at for own, each in slices if own == rank for at in each.cells})
         for rank in ranks
     }
     omitted = []
-    if rounds and (total > len(rounds) or rounds[0].first):
-        shown = words.heading(rounds[0].first, rounds[-1].last)
+    if steps and (total > len(steps) or steps[0].first):
+        shown = words.heading(steps[0].first, steps[-1].last)
         omitted.append(f"This is only {shown}; stepcheck explain --steps shows the others.")
     if len(present) > len(places):
         omitted.append(f"{len(places)} of {len(present)} requests are shown.")
@@ -100,9 +100,9 @@ def lay_out(run: Run, most_cells: int = 12_000) -> Timeline:
     return Timeline(config.max_batch_tokens, config.num_blocks, names, lanes, columns, omitted)
 
 
-def _requests(rounds: Sequence[Round]) -> list[str]:
+def _requests(steps: Sequence[StepView]) -> list[str]:
     ids: dict[str, object] = {}
-    for each in rounds:
+    for each in steps:
         ids |= dict.fromkeys(request.id for request in each.arrivals)
         for lane in each.lanes.values():
             ids |= lane.parts
@@ -115,7 +115,7 @@ def _chosen(ids: list[str], run: Run) -> list[str]:
     return [each for each in ids if each in chosen]
 
 
-def _column(each: Round, run: Run, places: dict[str, int]) -> Column:
+def _column(each: StepView, run: Run, places: dict[str, int]) -> Column:
     notes = [*words.news(each, run), *(f"vote {words.vote(vote)}" for vote in each.votes)]
     return Column(
         words.steps(each.first, each.last),
@@ -126,7 +126,7 @@ def _column(each: Round, run: Run, places: dict[str, int]) -> Column:
     )
 
 
-def _slice(lane: Lane, each: Round, config: Config, places: dict[str, int]) -> Slice:
+def _slice(lane: Lane, each: StepView, config: Config, places: dict[str, int]) -> Slice:
     cells = {
         places[request_id]: _cell(part, words.account(part, lane, each, config))
         for request_id, part in lane.parts.items()
@@ -136,9 +136,9 @@ def _slice(lane: Lane, each: Round, config: Config, places: dict[str, int]) -> S
     if lane.copies:
         notes.append(f"Copied first: block {', '.join(f'{a} to {b}' for a, b in lane.copies)}.")
     return Slice(
-        "".join(words.name(ran.kind or "-")[0].upper() for ran in lane.passes[:3]),
+        "".join(words.name(ran.kind or "-")[0].upper() for ran in lane.batches[:3]),
         words.usage(lane, config)[:_LONGEST_TEXT],
-        max((ran.tokens for ran in lane.passes), default=0),
+        max((ran.tokens for ran in lane.batches), default=0),
         lane.blocks,
         lane.counted,
         cells,

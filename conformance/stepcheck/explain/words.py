@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepcheck.explain.records import Lane, Part, Pass, Round, Run, Span, State
+from stepcheck.explain.records import BatchView, Lane, Part, Run, Span, State, StepView
 from stepcheck.explain.story import describe_exclusion, describe_positions, describe_request
 from stepcheck.files.errors import one_line, printable
 from stepcheck_spec.records import Config, Exclusion, Finish, Reason, Vote
@@ -31,15 +31,14 @@ def heading(first: int, last: int) -> str:
     return f"{'step' if first == last else 'steps'} {steps(first, last)}"
 
 
-def news(each: Round, run: Run) -> Iterator[str]:
+def news(each: StepView, run: Run) -> Iterator[str]:
     """What came before the step."""
     for request in each.arrivals[:_MOST_ARRIVALS]:
         who = name(request.id) + (", the suite's last request," * (request.id in run.probes))
         yield f"{who} arrives: {one_line(describe_request(request, run.config))}"
     if len(each.arrivals) > _MOST_ARRIVALS:
         yield f"{len(each.arrivals) - _MOST_ARRIVALS} more arrive"
-    if each.reset is not None:
-        yield "the cache is reset" if each.reset else "a cache reset is refused"
+    yield from map(one_line, each.news)
 
 
 def vote(held: Vote) -> str:
@@ -50,22 +49,22 @@ def vote(held: Vote) -> str:
 
 
 def kind(lane: Lane) -> str:
-    return " + ".join(map(_kind, lane.passes)) or "no batch"
+    return " + ".join(map(_kind, lane.batches)) or "no batch"
 
 
-def _kind(ran: Pass) -> str:
+def _kind(ran: BatchView) -> str:
     if not ran.rows:
         return f"{name(ran.kind)} placeholder" if ran.kind else "placeholder"
     return name(ran.kind) if ran.stated else f"{ran.kind} (inferred)"
 
 
 def tokens(lane: Lane, config: Config) -> str:
-    return _shares([each.tokens for each in lane.passes], config.max_batch_tokens)
+    return _shares([each.tokens for each in lane.batches], config.max_batch_tokens)
 
 
 def seats(lane: Lane, config: Config) -> str:
-    paused = f" and {lane.paused} paused" if lane.paused else ""
-    return _shares([each.rows for each in lane.passes], config.max_batch_requests) + paused
+    absent = f" and {lane.sitting_out} sitting out" if lane.sitting_out else ""
+    return _shares([each.rows for each in lane.batches], config.max_batch_requests) + absent
 
 
 def _shares(amounts: list[int], limit: int) -> str:
@@ -91,12 +90,12 @@ def calls(lane: Lane) -> str:
     return ", ".join(names) if any(lane.calls) else ""
 
 
-def account(part: Part, lane: Lane, each: Round, config: Config) -> str:
+def account(part: Part, lane: Lane, each: StepView, config: Config) -> str:
     """What a request ran, or why it did not, and how it ended."""
     return "; ".join(filter(None, [activity(part, lane, each, config), ending(part)]))
 
 
-def activity(part: Part, lane: Lane, each: Round, config: Config) -> str:
+def activity(part: Part, lane: Lane, each: StepView, config: Config) -> str:
     if part.spans:
         return "; then ".join(map(_span, part.spans))
     if part.state is State.ENDED:
@@ -133,10 +132,10 @@ def _why(part: Part, lane: Lane, config: Config) -> str:
         return f"{_reason(same[0])} (numbers inferred)" if bare and same else _reason(stated)
     if part.proven:
         return f"inferred: {'; '.join(map(_reason, part.proven))}"
-    if not lane.passes:
+    if not lane.batches:
         return "no reason given, and the events prove none: its rank ran no batch"
-    left = config.max_batch_tokens - min(each.tokens for each in lane.passes)
-    free = config.max_batch_requests - min(each.rows for each in lane.passes)
+    left = config.max_batch_tokens - min(each.tokens for each in lane.batches)
+    free = config.max_batch_requests - min(each.rows for each in lane.batches)
     room = f"{count(left, 'token')} and {count(free, 'row')}"
     return f"no reason given, and the events prove none: the batch had room for {room}"
 

@@ -5,14 +5,16 @@ from pathlib import Path
 
 from attrs import asdict, field, frozen
 
-from stepcheck.failures.findings import Cause
+from stepcheck.failures.findings import Symptom
 from stepcheck.failures.traits import OPTION, WORDS
 from stepcheck.files import json_file
 from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import require
 from stepcheck.scenarios import scenario_file
 from stepcheck_spec.errors import unknown
-from stepcheck_spec.profile import Feature, Known
+from stepcheck_spec.plain import read
+from stepcheck_spec.profile import Known
+from stepcheck_spec.records import Feature
 from stepcheck_spec.scenario import Scenario
 
 FORMAT = 1
@@ -22,9 +24,9 @@ PASSING = "passing.jsonl"
 
 @frozen
 class Entry(Known):
-    """An accepted failure. It covers those of its cause that have all the traits that it needs."""
+    """An accepted failure. It covers those of its symptom that have all the traits it needs."""
 
-    cause: Cause = field(kw_only=True)
+    symptom: Symptom = field(kw_only=True)
     needs: frozenset[str] = field(kw_only=True)
 
 
@@ -70,7 +72,7 @@ def load(folder: Path) -> Baseline | None:
         return None
     with json_file.blaming(index):
         data = json_file.body(json_file.parse(json_file.read(index)), "a baseline", FORMAT)
-        stored = json_file.structure(data, _Stored)
+        stored = read(_Stored, data)
         for feature in stored.features:
             require(feature in set(Feature), unknown("feature", feature, Feature))
         entries = tuple(_entry(folder, each) for each in stored.known)
@@ -85,8 +87,8 @@ def save(baseline: Baseline) -> None:
             entry.rule,
             entry.reason,
             Path(entry.scenario).relative_to(baseline.folder).as_posix(),
-            entry.cause.clause,
-            entry.cause.place,
+            entry.symptom.clause,
+            entry.symptom.place,
             tuple(sorted(entry.needs)),
         )
         for entry in baseline.entries
@@ -102,6 +104,6 @@ def _entry(folder: Path, stored: _StoredEntry) -> Entry:
     require(Path(stored.scenario).name == stored.scenario, f"{stored.scenario} is not beside it")
     for word in stored.needs:
         require(word in WORDS or word.startswith(OPTION), unknown("trait", word, WORDS))
-    cause = Cause(stored.rule, stored.clause, stored.place)
+    symptom = Symptom(stored.rule, stored.clause, stored.place)
     needs = frozenset(stored.needs)
-    return Entry(stored.rule, stored.reason, folder / stored.scenario, cause=cause, needs=needs)
+    return Entry(stored.rule, stored.reason, folder / stored.scenario, symptom=symptom, needs=needs)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stepcheck.engines.target import Target
 from stepcheck.failures.baseline import Entry
-from stepcheck.failures.findings import Cause
+from stepcheck.failures.findings import Symptom
 from stepcheck.files.errors import InputError
 from stepcheck.run.real_model import is_mismatch
 from stepcheck.scenarios import scenario_file
@@ -24,7 +24,7 @@ def has_symptom(known: Known, violation: Violation) -> bool:
     if is_mismatch(violation):
         return False  # A known failure is one that the shadow shows.
     if isinstance(known, Entry):
-        return Cause.of(violation) == known.cause
+        return Symptom.of(violation) == known.symptom
     text = "\n".join((violation.message, violation.place, violation.traceback))
     return known.rule == violation.rule and re.search(known.matching, text) is not None
 

@@ -4,9 +4,9 @@ Baselines store these words, so none may be renamed, or given to fewer runs.
 """
 
 from stepcheck.engines.target import Target
-from stepcheck.run.coverage import Transition
 from stepcheck.run.runner import Outcome
-from stepcheck_spec.profile import Feature
+from stepcheck.run.transitions import Transition
+from stepcheck_spec.records import Feature
 from stepcheck_spec.scenario import Scenario
 
 _HITS = {Transition.STARTED_ON_A_HIT, Transition.STARTED_ON_A_FULL_HIT}
@@ -18,6 +18,7 @@ _HAPPENINGS = {
     "started": {Transition.STARTED, *_HITS},
     "prefix-hit": _HITS | _LATER_HITS,
     "partial-chunk": {Transition.PARTIAL_CHUNK, Transition.PARTIAL_CHUNK_AHEAD_OF_OTHERS},
+    # A request missed a step after it had started. This has nothing to do with pausing an engine.
     "paused": {Transition.CROWDED_OUT, *_DROPS},
     "resumed": {Transition.RESUMED, *_LATER_HITS},
     "ran-ahead": {Transition.RAN_AHEAD, Transition.RAN_AFTER_ITS_END},

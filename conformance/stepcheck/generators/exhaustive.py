@@ -1,15 +1,19 @@
-"""Every scenario within small bounds, so that a report can say "all of them"."""
+"""Every scenario within small bounds, so that a report can say "all of them".
+
+A random search can only say what it tried. Within a scope of two tiny requests there are few enough
+scenarios to play each one, and a good share of bugs already shows there.
+"""
 
 from collections.abc import Iterator
 from itertools import product
 
 from attrs import frozen
 
-from stepcheck.engines.target import CONFIG_SWITCHES, Target
+from stepcheck.engines.target import Target
 from stepcheck.generators.requests import request_ids
 from stepcheck.scenarios.prompts import private_prompt
-from stepcheck_spec.profile import Feature
-from stepcheck_spec.records import Config
+from stepcheck_spec.fields import switches
+from stepcheck_spec.records import Config, Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 
@@ -56,16 +60,17 @@ class Scope:
                             yield _scenario(config, chosen, shared=True)
 
     def _configs(self) -> Iterator[Config]:
-        switches = dict(CONFIG_SWITCHES[each] for each in self.features if each in CONFIG_SWITCHES)
+        """Each feature is off, or as little on as it can be."""
+        offs = {name: off for name, feature, off in switches(Config) if feature in self.features}
         for size, spare, budget, seats, *values in product(
             range(1, self.block_size + 1),
             range(self.spare_blocks + 1),
             range(1, self.length + 1),
             range(1, self.requests + 1),
-            *[(off, type(off)(off + 1)) for off in switches.values()],
+            *[(off, type(off)(off + 1)) for off in offs.values()],
         ):
             blocks = -(-self.length // size) + spare
-            chosen = dict(zip(switches, values, strict=True))
+            chosen = dict(zip(offs, values, strict=True))
             yield Config(budget, seats, size, blocks, self.length, **chosen)
 
     def _scripts(self, largest: int, aborting: bool) -> Iterator["_Script"]:

@@ -1,5 +1,11 @@
-"""The generator as a Hypothesis strategy."""
+"""The generator as a Hypothesis strategy.
 
+Hypothesis answers the generator's questions, and shrinks a failure by lowering and deleting its
+answers. Lowering works because low answers make plain scenarios. Deleting works because each
+request is drawn as one unit, together with the answer that says that there is another.
+"""
+
+from collections.abc import Callable
 from functools import cache
 
 from attrs import evolve
@@ -7,17 +13,21 @@ from hypothesis import strategies as st
 
 from stepcheck.engines.target import Target
 from stepcheck.generators.scenario import generate
+from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.shapes import SMALL, Shape
+from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.scenario import Scenario
 
+_GRADES = 20
+"""Odds are rounded to so many parts."""
+_ODDS_OF_REACHING_THE_FEWEST = 0.95
+_MOST_DELETABLE = 20
+"""A load of more requests needs them all, and asking about each would only cost time."""
 
-@cache
-def _below(bound: int) -> st.SearchStrategy[int]:
-    return st.integers(0, bound - 1)
 
+class DrawnChoices(Choices):
+    """Choices that Hypothesis makes."""
 
-class _DrawnChoices(Choices):
     def __init__(self, draw: st.DrawFn) -> None:
         self._draw = draw
 
@@ -25,11 +35,35 @@ class _DrawnChoices(Choices):
         return self._draw(_below(bound))
 
     def chance(self, probability: float) -> bool:
-        return self.below(20) >= 20 - round(20 * probability)
+        return self.below(_GRADES) >= _GRADES - round(_GRADES * probability)
+
+    def repeat(self, low: int, high: int, draw: Callable[[], None]) -> None:
+        """It may stop short of `low`, though seldom, or a failure could not shrink below that."""
+        if low > _MOST_DELETABLE:
+            super().repeat(low, high, draw)
+            return
+        for done in range(high):
+            odds = _ODDS_OF_REACHING_THE_FEWEST if done < low else 1 - 1 / (high - done + 1)
+            if not self._draw(_perhaps(odds, draw, done == 0)):
+                return
 
 
 @st.composite
-def scenarios(draw: st.DrawFn, target: Target, shape: Shape) -> Scenario:
+def _perhaps(draw: st.DrawFn, odds: float, unit: Callable[[], None], surely: bool) -> bool:
+    """One unit of a repetition. The first is asked about too, so that all units look alike."""
+    if not DrawnChoices(draw).chance(odds) and not surely:
+        return False
+    unit()
+    return True
+
+
+@cache
+def _below(bound: int) -> st.SearchStrategy[int]:
+    return st.integers(0, bound - 1)
+
+
+@st.composite
+def of_shape(draw: st.DrawFn, target: Target, shape: Shape) -> Scenario:
     """Scenarios of one shape that an engine can take. They are small, unless the shape says so."""
-    load = shape.load or draw(st.sampled_from(SMALL))
-    return generate(target, _DrawnChoices(draw), evolve(shape, load=load))
+    choices = DrawnChoices(draw)
+    return generate(target, choices, evolve(shape, load=shape.load or choices.pick(loads.SMALL)))

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from attrs import define, field
 
 from stepcheck.failures.findings import Finding
-from stepcheck.search.harness import Listener
+from stepcheck.search.job import Listener
 from stepcheck.search.settings import Settings
 from stepcheck.search.shared_jobs import SharedJobs
 
@@ -22,7 +22,7 @@ class Progress(Listener):
     """On a terminal the line is redrawn. In a log there is a new one every minute."""
 
     settings: Settings
-    board: SharedJobs
+    shared: SharedJobs
     name: str
     uncaptured: Callable[[], AbstractContextManager[object]]
     _started: float = field(factory=time.monotonic)
@@ -39,7 +39,7 @@ class Progress(Listener):
         if (now := time.monotonic()) < self._due:
             return
         self._due = now + _EVERY_SECONDS
-        statuses = self.board.post(self.name, (self._scenarios, self._broken))
+        statuses = self.shared.post(self.name, (self._scenarios, self._broken))
         if self.name != min(statuses):
             return
         scenarios = sum(count for count, _ in statuses.values())

@@ -9,17 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from stepcheck.engines.project_rules import listed_rules
 from stepcheck.engines.target import Target
 from stepcheck.files import pyproject
 from stepcheck.files.errors import InputError, printable
+from stepcheck.pytest_run.items import rule_tests
 from stepcheck.pytest_run.progress import Progress
 from stepcheck.report import folder as report_files
 from stepcheck.report import terminal as verdict_table
 from stepcheck.report.verdicts import Report
-from stepcheck.search.budget import Seat
-from stepcheck.search.pipeline import run_campaign
-from stepcheck.search.properties import verdict_test
+from stepcheck.search.budget import Worker
+from stepcheck.search.pipeline import run_suite
 from stepcheck.search.results import Results
 from stepcheck.search.settings import Settings
 from stepcheck.search.shared_jobs import SharedJobs
@@ -45,47 +44,38 @@ class Session:
             baseline=Path(folder) if (folder := config.option.stepcheck_baseline) else None,
             accept=config.option.stepcheck_accept,
         )
-        self._evidence: dict[str, Results] = {}
-        """One per board. The workers that share a board come to the same evidence."""
+        self._results: dict[str, Results] = {}
+        """One for each machine. The workers of a machine share their jobs, and so their results."""
         self._fault: str | None = None
         self._report: Report | None = None
 
-    def tests_of_own_rules(self, module: pytest.Collector) -> list[pytest.Item]:
-        try:
-            rules = listed_rules(self._start())
-        except (InputError, AdapterError):
-            return []  # The search meets the same fault, and reports it once.
-        return [
-            pytest.Function.from_parent(
-                module, name=f"test_{rule.id.replace('-', '_')}", callobj=verdict_test(rule.id)
-            )
-            for rule in rules
-        ]
+    def rule_tests(self, module: pytest.Collector) -> list[pytest.Item]:
+        return rule_tests(module, self._start())
 
     def search(self, temporary: Path) -> Report:
-        """Run the campaign. A set-up fault is one error, however many tests and workers meet it."""
-        folder, seat = temporary / "stepcheck", Seat()
+        """Run every search. A set-up fault is one error, however many tests and workers meet it."""
+        folder, worker = temporary / "stepcheck", Worker()
         if self._worker:
             folder = temporary.parent / f"stepcheck-{self._worker['testrunuid']}"
-            seat = Seat(self._worker["workerid"], self._worker["workercount"])
-        board = SharedJobs(folder)
+            worker = Worker(self._worker["workerid"], self._worker["workercount"])
+        shared = SharedJobs(folder)
         capture = self._config.pluginmanager.get_plugin("capturemanager")
         uncaptured = capture.global_and_fixture_disabled if capture else nullcontext
-        progress = Progress(self._settings, board, seat.name, uncaptured)
+        progress = Progress(self._settings, shared, worker.name, uncaptured)
         try:
             target = self._target()
-            board.once("prepare", self._prepare_folder)
-            evidence = run_campaign(target, self._settings, board, seat, progress)
+            shared.once("prepare", self._prepare_folder)
+            results = run_suite(target, self._settings, shared, worker, progress)
         except (InputError, AdapterError) as error:
             self._fault = printable(f"stepcheck set-up error: {error}")
         else:
-            self._evidence[f"{socket.gethostname()}:{folder}"] = evidence
-            verdicts = Report(evidence, self._settings)
-            board.once("report", partial(report_files.write, verdicts))
+            self._results[f"{socket.gethostname()}:{folder}"] = results
+            verdicts = Report(results, self._settings)
+            shared.once("report", partial(report_files.write, verdicts))
             return verdicts
         finally:
             progress.clear()
-        if board.once("fault", os.getpid) == os.getpid():
+        if shared.once("fault", os.getpid) == os.getpid():
             pytest.fail(self._fault, pytrace=False)
         pytest.skip(_NO_VERDICT)
 
@@ -94,21 +84,21 @@ class Session:
             pytest.skip(_NO_VERDICT)
 
     def hear_from_worker(self, message: bytes) -> None:
-        evidence, fault = pickle.loads(message)
-        self._evidence |= evidence
+        results, fault = pickle.loads(message)
+        self._results |= results
         self._fault = self._fault or fault
 
     def finish(self, session: pytest.Session) -> None:
         if self._worker:
             output = self._config.workeroutput  # type: ignore[attr-defined]
-            output["stepcheck"] = pickle.dumps((self._evidence, self._fault))
+            output["stepcheck"] = pickle.dumps((self._results, self._fault))
         elif self._fault:
             report_files.clear(self._settings)
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        elif self._evidence:
-            first, *others = self._evidence.values()
+        elif self._results:
+            first, *others = self._results.values()
             for other in others:
-                first.tally.add(other.tally)
+                first.totals.add(other.totals)
             self._report = Report(first, self._settings)
             report_files.write(self._report)
             # A rule's test ran on one machine, and another machine may have broken the rule.
@@ -117,7 +107,7 @@ class Session:
 
     def summarise(self, terminal: pytest.TerminalReporter) -> None:
         if self._report:
-            terminal.section(printable(f"stepcheck: {self._report.evidence.engine}"))
+            terminal.section(printable(f"stepcheck: {self._report.results.engine}"))
             width = self._config.get_terminal_writer().fullwidth
             terminal.line(verdict_table.render(self._report, width, terminal.hasmarkup))
 

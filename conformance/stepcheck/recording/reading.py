@@ -4,7 +4,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 from attrs import asdict, astuple
 
@@ -22,27 +22,18 @@ from stepcheck.recording.lines import (
     SubmittedLine,
 )
 from stepcheck.scenarios import scenario_file
-from stepcheck_adapters.stdio.reading import read
-from stepcheck_adapters.stdio.wire import MAX_LINE_BYTES, Breach
+from stepcheck_adapters.stdio.wire import MAX_LINE_BYTES
 from stepcheck_spec.errors import unknown
-from stepcheck_spec.events import (
-    Aborted,
-    CacheReset,
-    Crashed,
-    Entered,
-    Event,
-    Ran,
-    Stepped,
-    Submitted,
-)
+from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.plain import read, without_defaults
 from stepcheck_spec.records import Batch, Exclusion, Request, Row, Sampled, Step
-
-T = TypeVar("T")
 
 MAX_BYTES = 64 * 2**30
 MAX_REQUESTS = 5_000_000
 MAX_OPEN_TOKENS = 100_000_000
-_EVENTS = "submitted", "aborted", "reset", "ran", "entered", "stepped", "crashed", "end"
+_ACTIONS = {action.name: action for action in ACTIONS}
+_EVENTS = "submitted", "aborted", "ran", "entered", "stepped", "crashed", "end", *_ACTIONS
 _ENDED_TABLES = 1024
 """A row may follow its request's end, so the tables of this many ended requests are kept."""
 
@@ -109,25 +100,25 @@ class Recording:
         require(isinstance(value, dict) and "event" in value, 'expected an object with "event"')
         match name := value.pop("event"):
             case "ran":
-                line = _record(RanLine, value, name)
+                line = read(RanLine, value, name)
                 rows = list(map(self._row, line.rows))
                 results = tuple([Sampled(row.sampled, row.drafts) for row in line.rows])
                 return Ran(Batch(rows, line.rank, line.kind, line.copies), results)
             case "stepped":
-                return Stepped(self._step(_record(SteppedLine, value, name)))
+                return Stepped(self._step(read(SteppedLine, value, name)))
             case "submitted":
-                return self._submit(_record(SubmittedLine, value, name))
+                return self._submit(read(SubmittedLine, value, name))
             case "aborted":
-                event = _record(Aborted, value, name)
+                event = read(Aborted, value, name)
                 require(event.request_id in self.submitted, "that request was never submitted")
                 # A client's abort may cross with the finish, and then means nothing.
                 return event if self._end(event.request_id) else None
-            case "reset":
-                return _record(CacheReset, value, name)
+            case str() if name in _ACTIONS:
+                return read(_ACTIONS[name], value, name)
             case "entered":
-                return _record(Entered, value, name)
+                return read(Entered, value, name)
             case "crashed":
-                return Crashed(*astuple(_record(CrashedLine, value, name)))
+                return Crashed(*astuple(read(CrashedLine, value, name)))
             case "end":
                 self.ended = True
                 return None
@@ -171,7 +162,9 @@ class Recording:
         for id in line.excluded_as_before_except or ():
             excluded.pop(id, None)
         self._excluded = excluded | dict(line.excluded)
-        return Step(line.outputs, line.free_blocks, self._excluded, votes=line.votes)
+        fields = asdict(line, recurse=False) | {"excluded": self._excluded}
+        del fields["excluded_as_before_except"]
+        return Step(**fields)
 
     def _end(self, id: str) -> bool:
         if id not in self._open:
@@ -184,15 +177,8 @@ class Recording:
 
 
 def _header(value: Any) -> Header:
-    header = _record(Header, json_file.body(value, "a recording's header", FORMAT), "header")
-    scenario_file.config_from_json(asdict(header.config))
+    header = read(Header, json_file.body(value, "a recording's header", FORMAT), "header")
+    scenario_file.config_from_json(without_defaults(header.config))
     for problem in profile_problems(header.profile):
         raise ValueError(f"header: {problem}")
     return header
-
-
-def _record(kind: type[T], value: Any, place: str) -> T:
-    try:
-        return read(kind, value, place)
-    except Breach as breach:
-        raise ValueError(str(breach)) from breach

@@ -8,17 +8,9 @@ from typing import Any
 from stepcheck.files.io import open_binary
 from stepcheck.files.json_file import blaming
 from stepcheck.recording.lines import FORMAT, Header
-from stepcheck_adapters.stdio.wire import Message, encode, fields_of
-from stepcheck_spec.events import (
-    Aborted,
-    CacheReset,
-    Crashed,
-    Entered,
-    Event,
-    Ran,
-    Stepped,
-    Submitted,
-)
+from stepcheck_adapters.stdio.wire import Message, encode
+from stepcheck_spec.events import Aborted, Action, Crashed, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.plain import fields_of
 from stepcheck_spec.records import Exclusion, Row, Sampled, Step
 
 
@@ -64,7 +56,9 @@ class Encoder:
                 return {"event": "stepped", **self._step(step)}
             case Aborted(request_id):
                 self._tables.pop(request_id, None)
-        names = {Aborted: "aborted", CacheReset: "reset", Entered: "entered", Crashed: "crashed"}
+            case Action():
+                return {"event": event.name, **fields_of(event)}
+        names = {Aborted: "aborted", Entered: "entered", Crashed: "crashed"}
         return {"event": names[type(event)], **fields_of(event)}
 
     def _row(self, row: Row, result: Sampled) -> Message:

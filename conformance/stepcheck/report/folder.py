@@ -22,10 +22,10 @@ def write(report: Report) -> None:
     folder = report.settings.folder
     for rule, result in report.rules.items():
         for index, finding in enumerate(result.findings):
-            note = f"{report.evidence.engine} breaks {rule}: {finding.violation.message}"
+            note = f"{report.results.engine} breaks {rule}: {finding.violation.message}"
             scenario = evolve(finding.scenario, note=note)
             scenario_file.save(folder / scenario_name(rule, index), scenario)
-    if divergence := report.evidence.divergence:
+    if divergence := report.results.divergence:
         scenario_file.save(folder / DIVERGENCE, divergence.scenario)
     write_atomically(folder / "summary.md", job_summary.render(report))
     write_atomically(folder / "report.html", report_page.render(report))
@@ -39,16 +39,16 @@ def clear(settings: Settings) -> None:
 
 
 def to_json(report: Report) -> dict[str, Any]:
-    profile, tally = report.evidence.profile, report.evidence.tally
-    divergence = report.evidence.divergence
-    rows = {"compared_rows": tally.compared, "uncompared_rows": tally.uncompared}
+    profile, totals = report.results.profile, report.results.totals
+    divergence = report.results.divergence
+    rows = {"compared_rows": totals.compared, "uncompared_rows": totals.uncompared}
     return {
         "format": FORMAT,
         "spec": SPEC_VERSION,
-        "engine": report.evidence.engine,
+        "engine": report.results.engine,
         "seed": report.settings.seed,
-        "scenarios": tally.scenarios,
-        "steps": tally.steps,
+        "scenarios": totals.scenarios,
+        "steps": totals.steps,
         "model": rows if report.settings.model else None,
         "rules": {rule: _result_json(report, rule) for rule in report.rules},
         "profile": {
@@ -59,13 +59,13 @@ def to_json(report: Report) -> dict[str, Any]:
             "patience": profile.patience,
             "timeout": profile.timeout,
             "known": [
-                {"rule": each.rule, "reason": each.reason} for each, _ in report.evidence.known
+                {"rule": each.rule, "reason": each.reason} for each, _ in report.results.known
             ],
         },
         "failed": list(report.failures()),
         "divergence": divergence and {"scenario": DIVERGENCE, "step": divergence.step},
-        "config_ranges": tally.ranges,
-        "exhausted": tally.exhausted and tally.exhausted._asdict(),
+        "config_ranges": totals.ranges,
+        "exhausted": totals.exhausted and totals.exhausted._asdict(),
     }
 
 
@@ -82,7 +82,7 @@ def _result_json(report: Report, rule: str) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "exercised": result.exercised,
-        "broken": report.evidence.tally.broken[rule],
+        "broken": report.results.totals.broken[rule],
         "remark": result.remark,
         **({"scenario": causes[0]["scenario"], "causes": causes} if causes else {}),
     }

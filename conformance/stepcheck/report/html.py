@@ -49,4 +49,4 @@ def _command(report: Report, finding: Finding, index: int) -> str:
     path = settings.folder / scenario_name(finding.violation.rule, index)
     model = is_mismatch(finding.violation)
     verb = "replay" if model else "explain"
-    return replay_command(path, report.evidence.engine, settings.python, model, verb)
+    return replay_command(path, report.results.engine, settings.python, model, verb)

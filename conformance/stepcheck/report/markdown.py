@@ -10,7 +10,7 @@ from stepcheck.report.verdicts import Report, Verdict
 def render(report: Report) -> str:
     failures = report.failures()
     outcome = f"fails ({', '.join(failures)})" if failures else "passes"
-    lines = [f"## stepcheck: {_text(report.evidence.engine)} {outcome}", ""]
+    lines = [f"## stepcheck: {_text(report.results.engine)} {outcome}", ""]
     for name, failure in failures.items():
         lines += [f"### {name}", "", _verbatim(failure), ""]
     lines += ["| Rule | Verdict | Exercised | Remark |", "|---|---|---:|---|"]

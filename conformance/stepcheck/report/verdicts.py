@@ -1,4 +1,4 @@
-"""From the evidence of a run to a verdict per rule."""
+"""From the results of a run to a verdict per rule."""
 
 from enum import StrEnum
 
@@ -43,14 +43,14 @@ class Result:
     failure: str | None = None
     """Why its test fails, if it does."""
     findings: tuple[Finding, ...] = ()
-    """One for each cause, the smallest first."""
+    """One for each symptom, the smallest first."""
 
 
 class Report:
-    def __init__(self, evidence: Results, settings: Settings) -> None:
-        self.evidence = evidence
+    def __init__(self, results: Results, settings: Settings) -> None:
+        self.results = results
         self.settings = settings
-        self.rules = {rule.id: self._hold_to_baseline(rule) for rule in catalogue(evidence.profile)}
+        self.rules = {rule.id: self._hold_to_baseline(rule) for rule in catalogue(results.profile)}
 
     def failures(self) -> dict[str, str]:
         """Why the run fails, under the id of a rule or under `baseline`."""
@@ -60,11 +60,11 @@ class Report:
 
     def drift(self) -> str | None:
         """What the baseline has that the profile or the project no longer does."""
-        if not (baseline := self.evidence.baseline):
+        if not (baseline := self.results.baseline):
             return None
         rules = baseline.checked | {entry.rule for entry in baseline.entries}
         losses = {
-            "the profile has dropped": baseline.features - self.evidence.profile.features,
+            "the profile has dropped": baseline.features - self.results.profile.features,
             "pyproject.toml does not list among the rules": rules - self.rules.keys(),
         }
         messages = [
@@ -76,44 +76,44 @@ class Report:
 
     def notes(self) -> list[str]:
         """What a reader must know to weigh the verdicts."""
-        evidence, tally = self.evidence, self.evidence.tally
+        results, totals = self.results, self.results.totals
         ranges = [
             f"{name} {int(least)}" + (f"..{int(most)}" if most != least else "")
-            for name, (least, most) in tally.ranges.items()
+            for name, (least, most) in totals.ranges.items()
         ]
         notes = [
-            f"Features: {', '.join(sorted(evidence.profile.features)) or 'none'}.",
+            f"Features: {', '.join(sorted(results.profile.features)) or 'none'}.",
             f"Searched, after fit: {', '.join(ranges)}.",
         ]
-        highest = {name: most for name, (_, most) in tally.ranges.items()}
+        highest = {name: most for name, (_, most) in totals.ranges.items()}
         if narrow := [name for name, least in _NARROW.items() if highest.get(name, least) < least]:
             limits = ", ".join(f"{name} to {highest[name]}" for name in narrow)
             notes.append(f"A NARROW SEARCH: the adapter holds {limits}, so a pass says little.")
-        if scope := tally.exhausted:
+        if scope := totals.exhausted:
             outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
             notes.append(f"Played every scenario within these bounds ({outcome}): {scope.bounds}.")
         if self.settings.model:
-            notes.append(real_model.describe(tally.compared, tally.uncompared))
-        if evidence.skipped:
-            notes.append(f"Skipped for want of a feature: {', '.join(evidence.skipped)}.")
-        if divergence := evidence.divergence:
+            notes.append(real_model.describe(totals.compared, totals.uncompared))
+        if results.skipped:
+            notes.append(f"Skipped for want of a feature: {', '.join(results.skipped)}.")
+        if divergence := results.divergence:
             notes.append(
                 f"The engine is not deterministic: two runs of {self.settings.folder / DIVERGENCE} "
                 f"differ at step {divergence.step}. One seed may give other verdicts. Look for "
                 "a clock, a random choice, the order of a set, or state that outlives an instance."
             )
-        if baseline := evidence.baseline:
+        if baseline := results.baseline:
             verb = "Wrote" if self.settings.accept else "Held to"
             notes.append(
                 f"{verb} {baseline.index}: {count(len(baseline.entries), 'known failure')}."
             )
         notes.append(
-            f"{tally.scenarios:,} scenarios, {tally.steps:,} steps, seed {self.settings.seed}."
+            f"{totals.scenarios:,} scenarios, {totals.steps:,} steps, seed {self.settings.seed}."
         )
         return [printable(note) for note in notes]
 
     def _hold_to_baseline(self, rule: type[Rule] | Listed) -> Result:
-        result, baseline = self._judge(rule), self.evidence.baseline
+        result, baseline = self._judge(rule), self.results.baseline
         unchecked = Verdict.WAIVED, Verdict.NOT_EXERCISED, Verdict.NOT_APPLICABLE
         if not (baseline and rule.id in baseline.checked and result.verdict in unchecked):
             return result
@@ -121,21 +121,21 @@ class Report:
         return evolve(result, failure=printable(f"{change} ({result.remark}). {_ACCEPT}"))
 
     def _judge(self, rule: type[Rule] | Listed) -> Result:
-        profile, tally = self.evidence.profile, self.evidence.tally
-        exercised = tally.exercised[rule.id]
-        found = [each for cause, each in tally.findings.items() if cause.rule == rule.id]
+        profile, totals = self.results.profile, self.results.totals
+        exercised = totals.exercised[rule.id]
+        found = [each for each in totals.findings.values() if each.violation.rule == rule.id]
         if findings := tuple(sorted(found, key=lambda finding: finding.size)):
             remark = findings[0].violation.message
             return Result(Verdict.FAIL, exercised, remark, self._explain(findings), findings)
         if rule.id in profile.waivers:
             return Result(Verdict.WAIVED, exercised, profile.waivers[rule.id])
-        if known := [(each, shown) for each, shown in self.evidence.known if each.rule == rule.id]:
+        if known := [(each, shown) for each, shown in self.results.known if each.rule == rule.id]:
             return self._known(known, exercised)
         if rule not in applicable(profile):
             remark = "not promised" if rule in POLICY else f"needs the feature {rule.needs}"
             return Result(Verdict.NOT_APPLICABLE, 0, remark)
         if exercised:
-            trusting = rule is Reclaim and not tally.pool_fillers
+            trusting = rule is Reclaim and not totals.pool_fillers
             return Result(Verdict.PASS, exercised, _ON_TRUST * trusting)
         remark = f"it could not have failed: in no scenario {rule.exercised_when}"
         failure = f"{rule.id} was not exercised; {remark}." if self.settings.strict else None
@@ -146,7 +146,7 @@ class Report:
         for index, finding in enumerate(findings):
             path = self.settings.folder / scenario_name(finding.violation.rule, index)
             model = is_mismatch(finding.violation)
-            command = replay_command(path, self.evidence.engine, self.settings.python, model)
+            command = replay_command(path, self.results.engine, self.settings.python, model)
             requests, steps = len(finding.scenario.requests), finding.violation.step + 1
             size = f"{count(requests, 'request')}, {count(steps, 'step')}"
             parts.append(f"{finding.story}\nSmallest scenario: {size}. Run it again:  {command}")
@@ -161,7 +161,7 @@ class Report:
 
     def _fixed(self, known: Known) -> str:
         text = f"{known.scenario} no longer breaks {known.rule}: remove this entry ({known.reason})"
-        if isinstance(known, Entry) and (baseline := self.evidence.baseline):
+        if isinstance(known, Entry) and (baseline := self.results.baseline):
             return (
                 f"{text} from {baseline.index}, by hand or with --stepcheck-accept. "
                 "Leave the scenario, which stays as a regression test."

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from stepcheck.files.errors import InputError
 from stepcheck_reference.torch import Llama, ModelConfig, TorchExecutor, random_model
-from stepcheck_spec.events import CacheReset, Event, Ran, Submitted
+from stepcheck_spec.events import Event, Ran, Submitted
+from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.records import Config, Row
 
 TOLERANCE = 1e-5

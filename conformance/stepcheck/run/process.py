@@ -1,4 +1,9 @@
-"""The forked process in which an engine runs. Forking makes a restart cost no import."""
+"""The forked process in which an engine runs, so that it may hang or die and the suite goes on.
+
+Forking makes a restart cost no import. The parent sends an order down a pipe and waits for the
+result. Meanwhile it watches a heartbeat in shared memory, which says which call the engine is in
+and since when. That is how it names the call that hung, without a message for every call.
+"""
 
 import faulthandler
 import gc
@@ -22,14 +27,19 @@ from typing import Any, NamedTuple, NoReturn
 from stepcheck.run.runner import Observer, play
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Crashed
+from stepcheck_spec.features.catalogue import ACTIONS
 
 Tell = Callable[[Any], object]
 Work = Callable[[Any, Tell], object]
 """Takes an order, and a way to tell the parent how it is going."""
 
-_CALLS = ("__init__", "submit", "abort", "reset_cache", "step", "close")
+_CALLS = ("__init__", "submit", "abort", "step", "close", *(each.method for each in ACTIONS))
 _POLL_MILLISECONDS = 20
-_LEAST_WAIT = 0.25
+_LEAST_WAIT, _TIMES_THE_SLOWEST = 0.25, 10
+"""The short timeout: so many times the slowest call so far, but at least so many seconds."""
+_LOG_BYTES, _LOG_LINES = 2**16, 20
+"""How much of an engine's output is kept as its last words."""
+_LOOKS_AT_A_DUMP = 25
 
 
 class _Done(NamedTuple):
@@ -100,7 +110,7 @@ class Worker:
     ) -> Any:
         """The work's result, or else `Crashed`, after which the worker is of no more use.
 
-        With `hasty`, a call counts as hung once it is far slower than any call has been.
+        With `short_timeout`, a call counts as hung once it is far slower than any call has been.
         """
         self._heartbeat.clear()
         with suppress(OSError):
@@ -121,7 +131,9 @@ class Worker:
         if silent and (how := self._death()):
             detail = f"ended the process ({how})."
             return Crashed(heartbeat.call, "exits", detail, "", self._last_words())
-        limit = min(timeout, max(_LEAST_WAIT, 10 * heartbeat.slowest)) if short_timeout else timeout
+        limit = timeout
+        if short_timeout:
+            limit = min(timeout, max(_LEAST_WAIT, _TIMES_THE_SLOWEST * heartbeat.slowest))
         if heartbeat.waited > limit:
             detail = f"did not return within the timeout of {timeout:g} s."
             return Crashed(heartbeat.call, "hangs", detail, "", self._stack())
@@ -144,15 +156,15 @@ class Worker:
         return f"exit status {code}" if code >= 0 else f"signal {-code}, {signal.strsignal(-code)}"
 
     def _last_words(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2**16))
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LOG_BYTES))
         return _without_our_frames(self._log.read().decode(errors="replace"))
 
     def _stack(self) -> str:
         """Where the engine is now."""
         before = last = self._last_words()
         os.kill(self._pid, signal.SIGUSR1)
-        for _ in range(25):  # Until the dump has begun, and ended.
-            time.sleep(0.02)
+        for _ in range(_LOOKS_AT_A_DUMP):  # Until the dump has begun, and ended.
+            time.sleep(_POLL_MILLISECONDS / 1000)
             previous, last = last, self._last_words()
             if before != previous == last:
                 break
@@ -172,7 +184,7 @@ def _without_our_frames(log: str) -> str:
     """A stack dump lists the innermost frame first, so all that follows the runner is ours."""
     lines = log.splitlines(keepends=True)
     ours = (at for at, line in enumerate(lines) if play.__code__.co_filename in line)
-    return "".join(lines[: next(ours, None)][-20:])
+    return "".join(lines[: next(ours, None)][-_LOG_LINES:])
 
 
 def _live(work: Work, pipe: Connection, log: int, show_output: bool) -> NoReturn:

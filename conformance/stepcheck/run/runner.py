@@ -1,4 +1,11 @@
-"""Plays one run on one engine, in this process, with the checker listening."""
+"""Plays one run on one engine, in this process, with the checker listening.
+
+The runner stands on both sides of the engine: it makes the client's calls, and it is the executor
+to which the engine hands its batches. Whatever passes either way becomes an event for the checker.
+After the client's script it lets the engine drain, and sends each rank a last request of the
+largest size, which only an engine that has leaked nothing can serve. It stops at the first
+violation.
+"""
 
 import threading
 import traceback
@@ -8,28 +15,24 @@ from typing import ParamSpec, TypeVar
 
 from attrs import frozen
 
-from stepcheck.run.client import Client, Cue, Script
+from stepcheck.run.client import Client, Prelude, Script
 from stepcheck.scenarios import model
+from stepcheck.scenarios.mutant import Moment
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.events import (
-    Aborted,
-    CacheReset,
-    Crashed,
-    Entered,
-    Event,
-    Ran,
-    Stepped,
-    Submitted,
-)
+from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_STEPS_PER_TOKEN_AT_MOST, _STEPS_BETWEEN_LOOKS = 100, 1024
+"""When a run that has broken a waived rule is given up as endless."""
+_FRAMES_SHOWN = 6
 
 
 @frozen
@@ -42,7 +45,7 @@ class Outcome:
     """The waived rules that were broken."""
     steps: int
     hung: bool = False
-    situations: Mapping[tuple[int, int], tuple[int, str, int, int]] = FrozenDict()
+    situations: Mapping[tuple[int, int], Moment] = FrozenDict()
     """What the search steers by, if the run was watched for it."""
     transitions: frozenset[int] = frozenset()
     compared: int = 0
@@ -58,6 +61,9 @@ class Observer:
 
     def saw(self, event: Event, checker: Checker) -> None:
         """An event is about to be judged."""
+
+    def raised(self, error: BaseException) -> None:
+        """A call into the engine has raised, which is about to be judged as a crash."""
 
 
 @frozen
@@ -122,8 +128,8 @@ class _Run(Executor):
         engine = None
         try:
             engine = self._call("__init__", self._engine, self._ledger.config, self)
-            for cue in client.cues(self._ledger):
-                self._follow(engine, cue)
+            for prelude in client.preludes(self._ledger):
+                self._follow(engine, prelude)
             while self._ledger.lingering and not self._pools_free:
                 self._step(engine)
             for request in client.last_requests(self._ledger.largest_request):
@@ -135,15 +141,16 @@ class _Run(Executor):
             if engine is not None:
                 self._close(engine)
 
-    def _follow(self, engine: Engine, cue: Cue) -> None:
-        for request in cue.arrivals:
+    def _follow(self, engine: Engine, prelude: Prelude) -> None:
+        for request in prelude.arrivals:
             self._submit(engine, request)
-        for request_id in cue.aborts:
+        for request_id in prelude.aborts:
             if request_id in self._ledger.open:
                 self._emit(Aborted(request_id))
                 self._call("abort", engine.abort, request_id)
-        if cue.reset:
-            self._emit(CacheReset(bool(self._call("reset_cache", engine.reset_cache))))
+        for action, arguments in prelude.actions:
+            result = self._call(action.method, getattr(engine, action.method), *arguments)
+            self._emit(action.answered(arguments, result))
         self._step(engine)
 
     def _drain(self, engine: Engine) -> None:
@@ -168,12 +175,11 @@ class _Run(Executor):
     def _is_endless(self) -> bool:
         """The rules bound every run, but one that breaks a waived rule may escape that bound."""
         requests, patience = self._ledger.requests.values(), self._ledger.patience
-        if not requests or self._ledger.step % 1024:
+        if not requests or self._ledger.step % _STEPS_BETWEEN_LOOKS:
             return False
         work = sum(len(tracked.request.prompt) + tracked.request.max_tokens for tracked in requests)
-        return self._ledger.step > max(tracked.submitted_at for tracked in requests) + 100 * (
-            work + patience
-        )
+        last_arrival = max(tracked.submitted_at for tracked in requests)
+        return self._ledger.step > last_arrival + _STEPS_PER_TOKEN_AT_MOST * (work + patience)
 
     def _close(self, engine: Engine) -> None:
         try:
@@ -189,6 +195,8 @@ class _Run(Executor):
         except (AdapterError, KeyboardInterrupt):
             raise
         except BaseException as error:
+            for observer in self._observers:
+                observer.raised(error)
             self._emit(_crash(name, error))
             self._stop_if_over()
             raise _Over from error
@@ -231,6 +239,6 @@ def _crash(call: str, error: BaseException) -> Crashed:
     frames = traceback.extract_tb(error.__traceback__)[1:]
     name = type(error).__name__
     where = f" in {Path(frames[-1].filename).name}:{frames[-1].name}" if frames else ""
-    text = "".join(traceback.format_list(frames[-6:]))
+    text = "".join(traceback.format_list(frames[-_FRAMES_SHOWN:]))
     detail = f"raised {name}: {error}" if str(error) else f"raised {name}."
     return Crashed(call, "raises", detail, name + where, text)

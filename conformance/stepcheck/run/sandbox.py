@@ -1,16 +1,22 @@
 """Plays scenarios in another process, so that an engine may hang or die and the run goes on."""
 
-from typing import Self
+from typing import Protocol, Self
 
 from attrs import evolve
 
-from stepcheck.run.coverage import Situations
+from stepcheck.run.coverage import Coverage
 from stepcheck.run.process import Heartbeat, Tell, Worker
 from stepcheck.run.real_model import RealModel
 from stepcheck.run.runner import Outcome, Streamer, new_checker, outcome_of, play
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.events import Crashed, Event
 from stepcheck_spec.scenario import Scenario
+
+
+class Player(Protocol):
+    """Whatever can play a scenario on an engine."""
+
+    def play(self, scenario: Scenario, short_timeout: bool = False) -> Outcome: ...
 
 
 class Sandbox:
@@ -40,7 +46,7 @@ class Sandbox:
     def play(
         self, scenario: Scenario, short_timeout: bool = False, shadow_only: bool = False
     ) -> Outcome:
-        """`hasty` is for an engine known to hang. Its word is not good enough for a report."""
+        """`short_timeout` is for an engine known to hang. It is not good enough for a report."""
         if self._model and not shadow_only:
             return self.trace(scenario, short_timeout)[0]
         if self._has_crashed:
@@ -99,8 +105,8 @@ class Sandbox:
 
     def _play_inside(self, order: tuple[Scenario, bool], tell: Tell) -> Outcome:
         scenario, stream = order
-        situations, streamers = Situations(scenario.config), [Streamer(tell)] if stream else []
-        outcome = play(self._engine, scenario, self._heartbeat, situations, *streamers)
+        coverage, streamers = Coverage(scenario.config), [Streamer(tell)] if stream else []
+        outcome = play(self._engine, scenario, self._heartbeat, coverage, *streamers)
         return evolve(
-            outcome, situations=situations.reached, transitions=frozenset(situations.transitions)
+            outcome, situations=coverage.reached, transitions=frozenset(coverage.transitions)
         )

@@ -1,4 +1,8 @@
-"""The tokens behind a prompt that a scenario file gives as a number."""
+"""Prompts that share no prefix with any other, which a scenario file gives as a mere length.
+
+Most requests in a reproducer only need to be different from each other. Writing `"prompt": 15` in
+place of fifteen ids keeps such a file readable. Stored scenarios rely on the tokens chosen here.
+"""
 
 from collections.abc import Sequence
 from itertools import count

@@ -1,4 +1,9 @@
-"""Scenarios as JSON files."""
+"""Scenarios as JSON files.
+
+The keys are the fields of the records, so a feature's fields need no code here. What is particular
+to a file is that a prompt may be given as its length, and that sizes have limits, so that a typing
+mistake cannot take all the machine's memory.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -9,8 +14,10 @@ from typing import Any
 from stepcheck.files import json_file
 from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import require
+from stepcheck.scenarios.edits import actions_of, step_of
 from stepcheck.scenarios.prompts import private_prompts
-from stepcheck_spec.records import TOKEN_IDS, Config, Scalar
+from stepcheck_spec.plain import read, without_defaults
+from stepcheck_spec.records import TOKEN_IDS, Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 FORMAT = 1
@@ -63,7 +70,7 @@ def dumps(scenario: Scenario) -> str:
 
 
 def to_json(scenario: Scenario) -> dict[str, Any]:
-    data = {"format": FORMAT, **json_file.CONVERTER.unstructure(scenario)}
+    data = {"format": FORMAT, **without_defaults(scenario)}
     prompts = [request.prompt for request in scenario.requests]
     for request, prompt in zip(data["requests"], _abbreviate(prompts), strict=True):
         request["prompt"] = prompt if isinstance(prompt, int) else list(prompt)
@@ -75,7 +82,7 @@ def from_json(data: Any) -> Scenario:
     data = json_file.body(data, "a scenario", FORMAT)
     if isinstance(data.get("requests"), list):
         data["requests"] = _spell_out(data["requests"])
-    scenario = json_file.structure(data, Scenario)
+    scenario = read(Scenario, data)
     _check_config(scenario.config)
     _check_script(scenario)
     return scenario
@@ -100,7 +107,7 @@ def _spell_out(requests: list[Any]) -> list[Any]:
     total = sum(prompt if isinstance(prompt, int) else len(prompt) for prompt in prompts)
     require(total <= MAX_TOKENS, f"the prompts of a scenario have at most {MAX_TOKENS:,} tokens")
     return [
-        {**request, "prompt": prompt} if "prompt" in request else request
+        {**request, "prompt": list(prompt)} if "prompt" in request else request
         for request, prompt in zip(requests, private_prompts(prompts), strict=True)
     ]
 
@@ -121,8 +128,6 @@ def _prompt(index: int, prompt: Any) -> int | tuple[int, ...]:
 def _check_config(config: Config) -> None:
     for name, limit in CONFIG_LIMITS.items():
         require(getattr(config, name) <= limit, f"config.{name}: the limit is {limit:,}")
-    for name, value in config.options.items():
-        require(isinstance(value, Scalar), f"config.options.{name}: expected a JSON scalar")
 
 
 def _check_script(scenario: Scenario) -> None:
@@ -133,8 +138,9 @@ def _check_script(scenario: Scenario) -> None:
             f"the id {other!r} begins with the id {one!r}; give ids one width, "
             "because some engines match an abort by prefix",
         )
-    for step in scenario.cache_resets:
-        require(0 <= step <= MAX_STEP, f"cache_resets: a step lies in 0..{MAX_STEP:,}")
+    for kind, actions in actions_of(scenario).items():
+        for step in map(step_of, actions):
+            require(0 <= step <= MAX_STEP, f"{kind}: a step lies in 0..{MAX_STEP:,}")
     for request in scenario.requests:
         _check_request(request, scenario.config.ranks)
 

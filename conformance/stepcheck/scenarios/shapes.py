@@ -1,59 +1,38 @@
-"""What kind of scenario to draw. Whatever a shape leaves open varies from one to the next."""
+"""What kind of scenario to draw. Whatever a shape leaves open varies from one to the next.
 
-from collections.abc import Mapping, Sequence
-from enum import Enum, auto
+A rule is only tested by scenarios in which it is hard to keep: the token budget means nothing while
+it is ample. So each rule names the shapes that *strain* it, and the search draws from those.
+"""
 
-from attrs import frozen
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any
 
-from stepcheck_spec.profile import Feature
-from stepcheck_spec.records import Scalar
+from attrs import field, frozen
 
-
-class Load(Enum):
-    """A workload, with a config of the size that it needs."""
-
-    TINY = auto()
-    """A few short requests in a pool of a few blocks, where most bugs already show."""
-    DUEL = auto()
-    """Two to four requests that run together, and outgrow their pool while they do."""
-    MICE = auto()
-    """One request that needs about the whole pool, and small ones that keep getting in its way."""
-    ECHO = auto()
-    """Requests that come one after another, with prompts that repeat or nearly do."""
-    SMALL = auto()
-    """Up to a dozen requests, in a pool of a dozen or two blocks."""
-    PATIENT = auto()
-    """A request that decodes for longer than `patience`, and newcomers with room to join it."""
-    STREAM = auto()
-    """A few large requests among more than `patience` small ones that keep arriving."""
-    WIDE = auto()
-    """Dozens of requests and rows at once."""
-    HERD = auto()
-    """Dozens of requests with one system prompt, then strangers that want all of their blocks."""
-    LONG = auto()
-    """Hundreds of requests and steps."""
-    DEEP = auto()
-    """Prompts and outputs of hundreds of tokens, in hundreds of blocks."""
+from stepcheck.scenarios.load import Load
+from stepcheck_spec.converters import FrozenDict, mapping, names
 
 
-SMALL = (Load.TINY, Load.DUEL, Load.MICE, Load.ECHO, Load.SMALL)
-LARGE = (Load.PATIENT, Load.STREAM, Load.WIDE, Load.HERD, Load.LONG, Load.DEEP)
-
-
-class Room(Enum):
+class Room(StrEnum):
     """How a limit compares with what the requests want."""
 
-    TIGHT = auto()
-    AMPLE = auto()
+    TIGHT = "tight"
+    AMPLE = "ample"
+
+
+def _room(room: str | None) -> Room | None:
+    return None if room is None else Room(room)
 
 
 @frozen(kw_only=True)
 class Shape:
-    load: Load | None = None
-    budget: Room | None = None
-    seats: Room | None = None
-    pool: Room | None = None
-    on: Sequence[Feature] = ()
+    budget: Room | None = field(default=None, converter=_room)
+    seats: Room | None = field(default=None, converter=_room)
+    pool: Room | None = field(default=None, converter=_room)
+    on: frozenset[str] = field(default=frozenset(), converter=names)
     """Features to use, if the engine has them."""
-    off: Sequence[Feature] = ()
-    options: Mapping[str, Scalar] | None = None
+    off: frozenset[str] = field(default=frozenset(), converter=names)
+    config: Mapping[str, Any] = field(default=FrozenDict(), converter=mapping)
+    """Fields of the config to ask for as they are. The engine's `fit` has the last word."""
+    load: Load | None = None

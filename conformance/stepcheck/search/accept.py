@@ -8,10 +8,11 @@ from zlib import crc32
 from attrs import evolve
 
 from stepcheck.failures.baseline import Baseline, Entry, save
-from stepcheck.failures.findings import Cause, Finding, Sample, Tally
+from stepcheck.failures.findings import Finding
 from stepcheck.generators.shrink import size
 from stepcheck.run.real_model import is_mismatch
 from stepcheck.scenarios import scenario_file
+from stepcheck.search.totals import Sample, Totals
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.rules.catalogue import applicable
 from stepcheck_spec.scenario import Scenario
@@ -21,19 +22,24 @@ _FEW = 4
 
 
 def accept(
-    folder: Path, kept: Sequence[Entry], reason: str, profile: Profile, tally: Tally
+    folder: Path, kept: Sequence[Entry], reason: str, profile: Profile, totals: Totals
 ) -> tuple[Baseline, list[tuple[Entry, Finding]]]:
     """Returns the baseline as saved, and the entries that are new in it."""
     added = [
-        (_entry(folder, reason, finding, tally.common[cause] & finding.traits), finding)
-        for cause, finding in tally.findings.items()
+        (
+            _entry(
+                folder, reason, finding, totals.findings.common_traits[symptom] & finding.traits
+            ),
+            finding,
+        )
+        for symptom, finding in sorted(totals.findings.items())
         if not is_mismatch(finding.violation)
     ]
     entries = (*kept, *(entry for entry, _ in added))
-    exercised = {rule for each in tally.samples for rule in each.exercised}
+    exercised = {rule for each in totals.samples for rule in each.exercised}
     exercised |= {entry.rule for entry in entries}
     checked = frozenset(rule.id for rule in applicable(profile)) & exercised - {*profile.waivers}
-    samples = sorted(tally.samples, key=_shuffled)
+    samples = sorted(totals.samples, key=_shuffled)
     passing = [*_exercisers(checked, samples)]
     passing += [each for entry in entries for each in _near_misses(entry, samples)]
     baseline = Baseline(folder, profile.features, checked, entries, (*dict.fromkeys(passing),))
@@ -52,7 +58,7 @@ def _entry(folder: Path, reason: str, finding: Finding, needs: frozenset[str]) -
     paths = (folder / f"{rule}-{serial}.json" for serial in count(1))
     path = next(path for path in paths if not path.exists() or _holds(path, finding.scenario))
     scenario_file.save(path, evolve(finding.scenario, note=finding.violation.message))
-    return Entry(rule, reason, path, cause=Cause.of(finding.violation), needs=needs)
+    return Entry(rule, reason, path, symptom=finding.symptom, needs=needs)
 
 
 def _holds(path: Path, scenario: Scenario) -> bool:

@@ -1,127 +1,142 @@
-"""The searches of a run, and how its scenarios or its time are shared among them."""
+"""The searches of a run, and how its scenarios or its time are shared among them.
+
+A run is cut into jobs, which any xdist worker may take. With a count of scenarios, each job's seed
+and allowance depend on the job alone, so the run is the same on any number of workers. With a time,
+each worker has one guided search of its own, and the short searches fill the end.
+"""
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
 
 from attrs import Factory, frozen
 
-from stepcheck.failures.findings import Exhausted, Tally
 from stepcheck.generators.exhaustive import SCOPES
 from stepcheck.scenarios.choices import Choices
 from stepcheck.search import corpus
-from stepcheck.search.guided import Explorer
-from stepcheck.search.harness import Allowance, Lab, Spent
-from stepcheck.search.properties import SEARCHES
+from stepcheck.search.guided import GuidedSearch
+from stepcheck.search.harness import Harness
+from stepcheck.search.job import Allowance, Job, Listener, Spent
+from stepcheck.search.properties import search_rule
 from stepcheck.search.settings import Settings
-from stepcheck_spec.rules.catalogue import applicable
+from stepcheck.search.strains import strains_for
+from stepcheck.search.totals import Exhausted, Totals
 
-_OF_A_COUNT = {"explore": 0.74, "rules": 0.2, "exhaust": 0.06}
-_OF_A_TIME = {"explore": 0.85, "rules": 0.1, "exhaust": 0.05}
-_PER_EXPLORER = 1500
-_MOST_EXPLORERS = 16
+
+class _Kind(Enum):
+    GUIDED = auto()
+    BY_RULE = auto()
+    EXHAUSTIVE = auto()
+
+
+_SHARES_OF_A_COUNT = {_Kind.GUIDED: 0.74, _Kind.BY_RULE: 0.2, _Kind.EXHAUSTIVE: 0.06}
+_SHARES_OF_A_TIME = {_Kind.GUIDED: 0.85, _Kind.BY_RULE: 0.1, _Kind.EXHAUSTIVE: 0.05}
+_SCENARIOS_PER_GUIDED_SEARCH, _MOST_GUIDED_SEARCHES = 1500, 16
+"""A longer search learns more, and several shorter ones keep more workers busy."""
+_SHARE_FOR_THE_KEPT_CORPUS = 0.2
 _KEEP_EVERY_SECONDS = 60
 
-Job = Callable[[], Tally]
+Search = Callable[[Job], None]
 
 
 @frozen
-class Seat:
+class Worker:
     """This process among the xdist workers."""
 
     name: str = "main"
-    workers: int = 1
+    count: int = 1
 
 
 @frozen
 class Searches:
-    """Jobs for whichever worker is free. With a count, their results do not depend on which."""
-
-    lab: Lab
+    harness: Harness
     settings: Settings
     started: float
-    seat: Seat = Seat()
+    listeners: Sequence[Listener] = ()
+    worker: Worker = Worker()
     stored: corpus.Stored = Factory(corpus.Stored)
 
-    def jobs(self) -> Iterator[tuple[str, Job]]:
-        lab, seed = self.lab, self.settings.seed
-        yield "corpus", partial(self._run, self._play_stored, Allowance)
-        explorers = self._explorers()
-        for index in range(explorers):
-            yield f"explore-{index}", self._job(partial(self._explore, index), "explore", explorers)
-        rules = self._rules()
-        for rule in rules:
-            yield rule, self._job(partial(SEARCHES[rule].run, lab, seed), "rules", len(rules))
-        yield "exhaust", self._job(self._exhaust, "exhaust", 1)
+    def jobs(self) -> Iterator[tuple[str, Callable[[], Totals]]]:
+        """Each job's name, and what does it."""
+        yield "corpus", lambda: self._run(self._play_stored, Allowance())
+        guided = self._guided_searches()
+        for index in range(guided):
+            yield f"guided-{index}", self._job(partial(self._guide, index), _Kind.GUIDED, guided)
+        strains = strains_for(self.harness.target.profile)
+        for rule, shapes in strains.items():
+            search = partial(search_rule, rule, shapes, self.settings.seed)
+            yield f"rule-{rule}", self._job(search, _Kind.BY_RULE, len(strains))
+        yield "exhaustive", self._job(_exhaust, _Kind.EXHAUSTIVE, 1)
 
-    def _rules(self) -> list[str]:
-        ids = {rule.id for rule in applicable(self.lab.target.profile)}
-        return [rule for rule in SEARCHES if rule in ids]
-
-    def _explorers(self) -> int:
+    def _guided_searches(self) -> int:
         if self.settings.seconds:
-            return self.seat.workers
-        wanted = self.settings.scenarios * _OF_A_COUNT["explore"] / _PER_EXPLORER
-        return min(math.ceil(wanted), _MOST_EXPLORERS)
+            return self.worker.count
+        scenarios = self.settings.scenarios * _SHARES_OF_A_COUNT[_Kind.GUIDED]
+        return min(math.ceil(scenarios / _SCENARIOS_PER_GUIDED_SEARCH), _MOST_GUIDED_SEARCHES)
 
-    def _job(self, search: Callable[[], None], kind: str, among: int) -> Job:
-        return partial(self._run, search, partial(self._allowance, kind, among))
+    def _job(self, search: Search, kind: _Kind, among: int) -> Callable[[], Totals]:
+        """Its allowance is worked out when it begins, since that may be a time from then."""
+        return lambda: self._run(search, self._allowance(kind, among))
 
-    def _allowance(self, kind: str, among: int) -> Allowance:
+    def _allowance(self, kind: _Kind, among: int) -> Allowance:
         seconds = self.settings.seconds
         if seconds is None:
-            return Allowance(self.settings.scenarios * _OF_A_COUNT[kind] / among)
-        if kind == "explore":
-            return Allowance(deadline=self.started + seconds * _OF_A_TIME[kind])
-        share = seconds * _OF_A_TIME[kind] * self.seat.workers / among
-        end = self.started + seconds
-        return Allowance(deadline=end if kind == "exhaust" else min(end, time.time() + share))
+            return Allowance(self.settings.scenarios * _SHARES_OF_A_COUNT[kind] / among)
+        share, end = seconds * _SHARES_OF_A_TIME[kind], self.started + seconds
+        if kind is _Kind.GUIDED:
+            return Allowance(deadline=self.started + share)
+        if kind is _Kind.BY_RULE:
+            return Allowance(deadline=min(end, time.time() + share * self.worker.count / among))
+        return Allowance(deadline=end)
 
-    def _run(self, search: Callable[[], None], allowance: Callable[[], Allowance]) -> Tally:
-        self.lab.tally, self.lab.allowance = Tally(), allowance()
+    def _run(self, search: Search, allowance: Allowance) -> Totals:
+        job = Job(self.harness, allowance, self.listeners, self.settings.accept is not None)
         with suppress(Spent):
-            search()
-        return self.lab.tally
+            search(job)
+        return job.totals
 
-    def _play_stored(self) -> None:
+    def _play_stored(self, job: Job) -> None:
         for scenario in self.stored.passing:
-            self.lab.play(scenario, excusable=False)
+            job.play(scenario, excusable=False)
         for scenario in self.stored.scenarios:
-            self.lab.play(scenario)
+            job.play(scenario)
 
-    def _explore(self, index: int) -> None:
+    def _guide(self, index: int, job: Job) -> None:
         settings = self.settings
-        # Workers on other machines have boards of their own, so a timed seed names the worker.
-        choices = Choices(f"{settings.seed} {self.seat.name if settings.seconds else index}")
-        explorer = Explorer(
-            self.lab, choices, {rule: SEARCHES[rule].shapes for rule in self._rules()}
-        )
+        # Workers on other machines number their jobs alike, so a timed seed names the worker.
+        choices = Choices(f"{settings.seed} {self.worker.name if settings.seconds else index}")
+        search = GuidedSearch(job, choices, strains_for(job.target.profile))
         if settings.seconds and settings.corpus:
-            self._resume(explorer, index, time.time() + settings.seconds / 5)
+            self._go_on_from_the_last_run(search, index, settings.seconds)
         while True:
-            explorer.explore()
+            search.explore()
 
-    def _resume(self, explorer: Explorer, index: int, replay_until: float) -> None:
+    def _go_on_from_the_last_run(self, search: GuidedSearch, index: int, seconds: float) -> None:
         """Start from what the last timed run kept, and keep what this one reaches."""
         path = self.settings.folder / "corpus" / f"explorer-{index}.jsonl"
-        for scenario in corpus.kept(self.lab.target, path):
+        replay_until = time.time() + seconds * _SHARE_FOR_THE_KEPT_CORPUS
+        for scenario in corpus.kept(self.harness.target, path):
             if time.time() > replay_until:
                 break
-            explorer.play(scenario)
+            search.play(scenario)
         while True:
             due = time.time() + _KEEP_EVERY_SECONDS
             try:
                 while time.time() < due:
-                    explorer.explore()
+                    search.explore()
             finally:
-                corpus.keep(path, explorer.keepsakes())
+                corpus.keep(path, search.corpus())
 
-    def _exhaust(self) -> None:
-        for scope in SCOPES:
-            played = [
-                self.lab.play(each).violation is None for each in scope.scenarios(self.lab.target)
-            ]
-            bounds = scope.describe(self.lab.target)
-            self.lab.tally.exhausted = Exhausted(bounds, len(played), sum(played))
+
+def _exhaust(job: Job) -> None:
+    """The totals name the last scope that was finished before the allowance ran out."""
+    for scope in SCOPES:
+        conforming = [
+            job.play(each).outcome.violation is None for each in scope.scenarios(job.target)
+        ]
+        job.totals.exhausted = Exhausted(
+            scope.describe(job.target), len(conforming), sum(conforming)
+        )

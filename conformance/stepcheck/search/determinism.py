@@ -7,13 +7,15 @@ from pathlib import Path
 
 from attrs import frozen
 
+from stepcheck.engines.project_rules import held_to
 from stepcheck.engines.registry import find_engine
 from stepcheck.engines.target import Target
 from stepcheck.files.errors import InputError
 from stepcheck.generators.scenario import generate
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.shapes import Load, Shape
+from stepcheck.scenarios.loads import ORDINARY
+from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Event, Ran, Stepped
 from stepcheck_spec.rules.own import own_rules
@@ -31,7 +33,7 @@ class Divergence:
 def find_divergence(target: Target, sandbox: Sandbox, twin: Target) -> Divergence | None:
     """Play some busy scenarios twice, in two processes and in opposite orders."""
     choices = Choices("determinism")
-    scenarios = [generate(target, choices, Shape(load=Load.SMALL)) for _ in range(_SCENARIOS)]
+    scenarios = [generate(target, choices, Shape(load=ORDINARY)) for _ in range(_SCENARIOS)]
     runs = [(scenario, *sandbox.trace(scenario, short_timeout=True)) for scenario in scenarios]
     with Sandbox(twin.engine) as other:
         for scenario, outcome, events in reversed(runs):
@@ -48,7 +50,7 @@ def in_a_new_interpreter(target: Target, python: str | None) -> Target:
     """A fork hashes strings as its parent does, and so hides any reliance on the order of a set."""
     try:
         twin = find_engine(target.name, Path.cwd(), python or sys.executable)
-        return Target(target.name, twin).held_to(own_rules(target.profile))
+        return Target(target.name, held_to(twin, own_rules(target.profile)))
     except (InputError, AdapterError):  # It is a command, or only this process can import it.
         return target
 

@@ -1,164 +1,192 @@
-"""The guided search: fresh scenarios, and mutants of those that reached a rare situation."""
+"""The guided search: fresh scenarios, and mutants of those that reached a rare situation.
+
+It works like a coverage-guided fuzzer, with `run.coverage`'s situations in place of branches. For
+each situation it keeps the cheapest scenario that reaches it, as a *parent*. About half the time it
+draws a fresh scenario. Otherwise it picks a rare transition, picks a parent that has it, and
+mutates that parent at the step of the transition. There are finitely many situations, so its memory
+is bounded.
+
+Work is measured in steps and not in seconds, so that a seed gives the same scenarios on any
+machine.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from attrs import define
 
 from stepcheck.engines.target import Target
-from stepcheck.generators.mutate import ambush, mutate, probe
+from stepcheck.generators.follow_ups import ambush, read_back
+from stepcheck.generators.mutate import mutate
 from stepcheck.generators.scenario import generate, regenerate
-from stepcheck.run.coverage import LEAVING_BLOCKS, Moment, Situation, Transition
+from stepcheck.run.coverage import Situation
+from stepcheck.run.transitions import LEAVING_BLOCKS, Transition
+from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.shapes import Load, Shape
-from stepcheck.search.harness import Lab
+from stepcheck.scenarios.load import Load
+from stepcheck.scenarios.mutant import Moment
+from stepcheck.scenarios.shapes import Shape
+from stepcheck.search.job import Job
 from stepcheck_spec.scenario import Scenario
 
-_SHARES = {
-    Load.TINY: 17,
-    Load.MICE: 19,
-    Load.DUEL: 11,
-    Load.ECHO: 12,
-    Load.SMALL: 11,
-    Load.PATIENT: 8,
-    Load.STREAM: 6,
-    Load.WIDE: 6,
-    Load.HERD: 5,
-    Load.LONG: 7,
-    Load.DEEP: 4,
-    None: 24,
+_SHARE_OF_NEGLECTED_RULES = 24
+"""Beside the shares of the loads. It goes to the shapes that strain a seldom exercised rule."""
+_SHARES: Mapping[Load | None, int] = {
+    **{load: load.share for load in (*loads.SMALL, *loads.LARGE)},
+    None: _SHARE_OF_NEGLECTED_RULES,
 }
-"""Of the work that goes to fresh scenarios. It is counted in steps, so that a run is repeatable.
+_NEGLECTED_BELOW = 0.08
+"""A rule is neglected while a smaller share of all scenarios has exercised it."""
 
-The last share is for the rules that are seldom exercised, each in the shapes that strain it.
-"""
-_SELDOM = 0.08
-_OVERHEAD = 10
-_WARM_UP = 60
-_FRESH = 0.45
-_REDRAWN = 0.3
-_LATEST = 0.3
-"""How often to follow up the latest small scenario with a twist, while its trail is warm."""
-_SMALL = 100
-_FEW = 12
-_SEQUELS: dict[int, tuple[Callable[[Target, Choices, Scenario, Moment], Scenario], float]] = {
-    **dict.fromkeys(LEAVING_BLOCKS, (probe, 0.02)),
-    Transition.PARTIAL_CHUNK: (ambush, 0.015),
-    Transition.PARTIAL_CHUNK_AHEAD_OF_OTHERS: (ambush, 0.05),
+_STEPS_TO_START, _STEPS_PER_REQUEST = 10, 4
+"""What building an engine, and taking a request, cost in steps."""
+_CHEAP = 100
+_SLACK = 2
+"""A parent gives way to a scenario that costs so much more, or its mutants would never change."""
+
+_FRESH_AT_FIRST = 60
+_ODDS_OF_A_FRESH_ONE = 0.45
+_ODDS_OF_REDRAWING = 0.3
+"""How often a parent only lends its switches and options to new requests."""
+_ODDS_OF_THE_LATEST = 0.3
+"""How often the parent is the latest cheap scenario with the transition, and not the cheapest."""
+_TRANSITIONS_COMPARED, _PARENTS_COMPARED = 4, 3
+"""The sizes of the two tournaments. Larger ones favour the rarest more."""
+_MOST_REQUESTS_TO_FOLLOW_UP = 12
+
+
+class _FollowUp(NamedTuple):
+    make: Callable[[Target, Choices, Scenario, Moment], Scenario]
+    share: float
+    """Of all scenarios, the most that may go to following up this transition."""
+    needs_a_prefix_cache: bool = False
+
+
+_FOLLOW_UPS: Mapping[int, _FollowUp] = {
+    **dict.fromkeys(LEAVING_BLOCKS, _FollowUp(read_back, share=0.02, needs_a_prefix_cache=True)),
+    Transition.PARTIAL_CHUNK: _FollowUp(ambush, share=0.015),
+    Transition.PARTIAL_CHUNK_AHEAD_OF_OTHERS: _FollowUp(ambush, share=0.05),
 }
-"""What follows up a twist, and the share of all scenarios that may go to that."""
 
 
 @define
-class _Lead:
-    """A situation, and the cheapest scenario known to reach it."""
+class _Parent:
+    """The cheapest scenario known to reach a situation, and where it does."""
 
     scenario: Scenario
     moment: Moment
     cost: int
     visits: int = 1
-    """How many scenarios have reached it or been spent on it."""
+    """How many scenarios have reached the situation or been spent on it."""
 
 
-def _cost(scenario: Scenario, steps: int) -> int:
-    return steps * scenario.config.ranks + 4 * len(scenario.requests)
-
-
-class Explorer:
-    """Keeps one scenario per situation. There are finitely many, so its memory is bounded."""
-
-    def __init__(self, lab: Lab, choices: Choices, strains: Mapping[str, Sequence[Shape]]) -> None:
-        self._lab = lab
+class GuidedSearch:
+    def __init__(self, job: Job, choices: Choices, strains: Mapping[str, Sequence[Shape]]) -> None:
+        self._job = job
         self._choices = choices
         self._strains = strains
-        self._by_situation: dict[Situation, _Lead] = {}
-        self._by_transition: dict[int, list[_Lead]] = {}
-        self._transitions: Counter[int] = Counter()
-        self._occasions: Counter[int] = Counter()
-        self._spent: Counter[Load | str | None] = Counter()
-        self._latest: dict[int, _Lead] = {}
         self._played = 0
+        self._parents: dict[Situation, _Parent] = {}
+        self._parents_by_transition: dict[int, list[_Parent]] = {}
+        self._latest_by_transition: dict[int, _Parent] = {}
+        self._scenarios_with: Counter[int] = Counter()
+        """For each transition, how many scenarios have had it."""
+        self._chances_to_follow_up: Counter[int] = Counter()
+        self._spent: Counter[Load | str | None] = Counter()
+        """The work that has gone to fresh scenarios, for each load and each neglected rule."""
 
     def explore(self) -> None:
-        """Play one more scenario."""
-        target, choices = self._lab.target, self._choices
-        if self._played < _WARM_UP or not self._transitions or choices.chance(_FRESH):
-            self._play_fresh()
+        """Play one more scenario, and perhaps follow it up."""
+        target, choices = self._job.target, self._choices
+        warming_up = self._played < _FRESH_AT_FIRST or not self._parents
+        if warming_up or choices.chance(_ODDS_OF_A_FRESH_ONE):
+            self._play_a_fresh_one()
             return
-        lead = self._choose()
-        lead.visits += 1
-        if choices.chance(_REDRAWN):
-            self.play(regenerate(target, choices, lead.scenario))
+        parent = self._choose_a_parent()
+        parent.visits += 1
+        if choices.chance(_ODDS_OF_REDRAWING):
+            self.play(regenerate(target, choices, parent.scenario))
         else:
-            self.play(mutate(target, choices, lead.scenario, lead.moment))
-
-    def _play_fresh(self) -> None:
-        """The load that is furthest behind its share of the work goes next."""
-        load = min(_SHARES, key=lambda load: self._spent[load] / _SHARES[load])
-        rule = None if load else self._neglected_rule()
-        shape = self._choices.pick(self._strains[rule]) if rule else Shape(load=load)
-        scenario = generate(self._lab.target, self._choices, shape)
-        before = self._lab.tally.steps
-        self.play(scenario)
-        for account in {load, rule or load}:
-            self._spent[account] += _OVERHEAD + _cost(scenario, self._lab.tally.steps - before)
-
-    def _neglected_rule(self) -> str | None:
-        tally = self._lab.tally
-        rules = [
-            rule for rule in self._strains if tally.exercised[rule] < _SELDOM * tally.scenarios
-        ]
-        return min(rules, key=self._spent.__getitem__, default=None)
-
-    def _choose(self) -> _Lead:
-        """Two tournaments: for a rare twist, then for a rare and cheap situation with it."""
-        choices, transitions = self._choices, list(self._transitions)
-        transition = min(
-            (choices.pick(transitions) for _ in range(4)), key=self._transitions.__getitem__
-        )
-        if choices.chance(_LATEST):
-            return self._latest[transition]
-        leads = (choices.pick(self._by_transition[transition]) for _ in range(3))
-        return min(leads, key=lambda lead: lead.visits * lead.cost)
+            self.play(mutate(target, choices, parent.scenario, parent.moment))
 
     def play(self, scenario: Scenario) -> None:
-        """Play it, then follow up the twists that call for it, the rarer ones more surely."""
-        situations = self._learn(scenario)
-        if len(scenario.requests) > _FEW:
+        """Play it, then follow up the transitions that call for it, the rarer ones more surely."""
+        situations = self._learn_from(scenario)
+        if len(scenario.requests) > _MOST_REQUESTS_TO_FOLLOW_UP:
             return
-        moments = {
-            transition: at for (transition, _), at in situations.items() if transition in _SEQUELS
-        }
+        moments = {each: at for (each, _), at in situations.items() if each in _FOLLOW_UPS}
         for transition, moment in moments.items():
-            sequel, share = _SEQUELS[transition]
-            if sequel is probe and not scenario.config.prefix_cache:
+            follow_up = _FOLLOW_UPS[transition]
+            if follow_up.needs_a_prefix_cache and not scenario.config.prefix_cache:
                 continue
-            self._occasions[transition] += 1
-            if self._choices.chance(min(1, share * self._played / self._occasions[transition])):
-                self._learn(sequel(self._lab.target, self._choices, scenario, moment))
+            self._chances_to_follow_up[transition] += 1
+            affordable = follow_up.share * self._played
+            if self._choices.chance(affordable / self._chances_to_follow_up[transition]):
+                self._learn_from(follow_up.make(self._job.target, self._choices, scenario, moment))
 
-    def _learn(self, scenario: Scenario) -> Mapping[Situation, Moment]:
+    def corpus(self) -> Iterator[Scenario]:
+        """What a later search should start from, the rarest first."""
+        parents = sorted(self._parents.values(), key=lambda parent: parent.visits)
+        yield from {id(parent.scenario): parent.scenario for parent in parents}.values()
+
+    def _play_a_fresh_one(self) -> None:
+        """The load that is furthest behind its share of the work goes next."""
+        load = min(_SHARES, key=lambda each: self._spent[each] / _SHARES[each])
+        rule = None if load else self._most_neglected_rule()
+        shape = self._choices.pick(self._strains[rule]) if rule else Shape(load=load)
+        scenario = generate(self._job.target, self._choices, shape)
+        steps_before = self._job.totals.steps
+        self.play(scenario)
+        work = _STEPS_TO_START + _cost(scenario, self._job.totals.steps - steps_before)
+        self._spent[load] += work
+        if rule:
+            self._spent[rule] += work
+
+    def _most_neglected_rule(self) -> str | None:
+        totals = self._job.totals
+        enough = _NEGLECTED_BELOW * totals.scenarios
+        neglected = [rule for rule in self._strains if totals.exercised[rule] < enough]
+        return min(neglected, key=self._spent.__getitem__, default=None)
+
+    def _choose_a_parent(self) -> _Parent:
+        """Two tournaments: for a rare transition, then for a rare and cheap situation with it."""
+        choices, seen = self._choices, list(self._scenarios_with)
+        transitions = (choices.pick(seen) for _ in range(_TRANSITIONS_COMPARED))
+        transition = min(transitions, key=self._scenarios_with.__getitem__)
+        if choices.chance(_ODDS_OF_THE_LATEST):
+            return self._latest_by_transition[transition]
+        parents = self._parents_by_transition[transition]
+        rivals = (choices.pick(parents) for _ in range(_PARENTS_COMPARED))
+        return min(rivals, key=lambda parent: parent.visits * parent.cost)
+
+    def _learn_from(self, scenario: Scenario) -> Mapping[Situation, Moment]:
+        """Play it, and make it the parent of each situation that it reaches most cheaply."""
         self._played += 1
-        outcome = self._lab.play(scenario)
+        outcome = self._job.play(scenario).outcome
         if outcome.violation:  # Its mutants would mostly fail the same way, and hide other bugs.
             return {}
         cost = _cost(scenario, outcome.steps)
-        self._transitions.update(sorted({transition for transition, _ in outcome.situations}))
+        last_moments: dict[int, Moment] = {}
         for situation, moment in outcome.situations.items():
-            if cost <= _SMALL or situation[0] not in self._latest:
-                self._latest[situation[0]] = _Lead(scenario, moment, cost)
-            lead = self._by_situation.get(situation)
-            if lead is None:
-                self._by_situation[situation] = lead = _Lead(scenario, moment, cost)
-                self._by_transition.setdefault(situation[0], []).append(lead)
-                continue
-            lead.visits += 1
-            # A little slack lets a lead drift, so that its mutants are not the same for ever.
-            if cost <= lead.cost + 2:
-                lead.scenario, lead.moment, lead.cost = scenario, moment, min(cost, lead.cost)
+            last_moments[situation[0]] = moment
+            self._offer(situation, scenario, moment, cost)
+        for transition, moment in sorted(last_moments.items()):
+            self._scenarios_with[transition] += 1
+            if cost <= _CHEAP or transition not in self._latest_by_transition:
+                self._latest_by_transition[transition] = _Parent(scenario, moment, cost)
         return outcome.situations
 
-    def keepsakes(self) -> Iterator[Scenario]:
-        """What a later search should start from, the rarest first."""
-        leads = sorted(self._by_situation.values(), key=lambda lead: lead.visits)
-        yield from {id(lead.scenario): lead.scenario for lead in leads}.values()
+    def _offer(self, situation: Situation, scenario: Scenario, moment: Moment, cost: int) -> None:
+        if (parent := self._parents.get(situation)) is None:
+            transition, _ = situation
+            parent = self._parents[situation] = _Parent(scenario, moment, cost)
+            self._parents_by_transition.setdefault(transition, []).append(parent)
+            return
+        parent.visits += 1
+        if cost <= parent.cost + _SLACK:
+            parent.scenario, parent.moment, parent.cost = scenario, moment, min(cost, parent.cost)
+
+
+def _cost(scenario: Scenario, steps: int) -> int:
+    return steps * scenario.config.ranks + _STEPS_PER_REQUEST * len(scenario.requests)

@@ -1,37 +1,24 @@
-"""Search together, judge separately.
+"""Each rule's own search: a Hypothesis test over the shapes that strain it.
 
-A rare fault is often met by another rule's search. So each Hypothesis test is registered as its
-rule's search, and pytest collects in its place an item that gives the verdict of all searches.
+Hypothesis favours extreme and repeated values, so it reaches corners that the seeded generator
+seldom does. It only generates here. The suite's own shrinker takes over afterwards, because a
+failure may come from any search.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import hypothesis
-import pytest
 from hypothesis import strategies as st
 
-from stepcheck.generators.strategies import scenarios
-from stepcheck.report.verdicts import Report
+from stepcheck.generators.strategies import of_shape
 from stepcheck.scenarios.shapes import Shape
-from stepcheck.search.harness import Lab
+from stepcheck.search.job import Job
 from stepcheck_spec.scenario import Scenario
 
-Property = Callable[[Lab, Scenario], None]
-
-
-class Search(NamedTuple):
-    shapes: tuple[Shape, ...]
-    """The kinds of scenario that strain the rule."""
-    run: Callable[[Lab, int], None]
-
-
-SEARCHES: dict[str, Search] = {}
-
-# Hypothesis changes its defaults in CI, so each is spelled out. Our own reducer shrinks.
+# Hypothesis changes its defaults in CI, so each is spelled out.
 _SETTINGS = hypothesis.settings(
-    max_examples=10**9,
+    max_examples=10**9,  # The job's allowance ends the search.
     phases=[hypothesis.Phase.generate],
     database=None,
     deadline=None,
@@ -43,37 +30,17 @@ _SETTINGS = hypothesis.settings(
 )
 
 
-def invariant(rule: str, *shapes: Shape) -> Callable[[Property], Callable[[Report], None]]:
-    """Make a property the search for `rule`, over scenarios of these shapes."""
+def search_rule(rule: str, shapes: Sequence[Shape], seed: int, job: Job) -> None:
+    """It stops once its own rule is broken. A failure of another is kept for that one's verdict."""
 
-    def register(test: Property) -> Callable[[Report], None]:
-        def search(lab: Lab, seed: int) -> None:
-            @hypothesis.seed(f"{seed} {rule}")
-            @_SETTINGS
-            @hypothesis.given(st.one_of([scenarios(lab.target, shape) for shape in shapes]))
-            def given(scenario: Scenario) -> None:
-                test(lab, scenario)
+    @hypothesis.seed(f"{seed} {rule}")
+    @_SETTINGS
+    @hypothesis.given(st.one_of([of_shape(job.target, shape) for shape in shapes]))
+    def holds(scenario: Scenario) -> None:
+        finding = job.play(scenario).finding
+        # A run that accepts must play all that a later run, which knows the failure, will play.
+        assert job.accepting or finding is None or finding.violation.rule != rule
 
-            # The lab has kept the failure, whether or not Hypothesis could repeat it.
-            with suppress(AssertionError, hypothesis.errors.Flaky):
-                given()
-
-        SEARCHES[rule] = Search(shapes, search)
-        verdict = verdict_test(rule)
-        verdict.__name__, verdict.__doc__ = test.__name__, test.__doc__
-        return verdict
-
-    return register
-
-
-def verdict_test(rule: str) -> Callable[[Report], None]:
-    def verdict(stepcheck_report: Report) -> None:
-        result = stepcheck_report.rules[rule]
-        if result.failure:
-            pytest.fail(result.failure, pytrace=False)
-        if result.verdict == "known":
-            pytest.xfail(result.remark)
-        if result.verdict != "pass":
-            pytest.skip(f"{result.verdict}: {result.remark}")
-
-    return verdict
+    # The job has kept the failure, whether or not Hypothesis could repeat it.
+    with suppress(AssertionError, hypothesis.errors.Flaky):
+        holds()

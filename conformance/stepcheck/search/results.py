@@ -7,8 +7,9 @@ from pathlib import Path
 from attrs import evolve, field, frozen
 
 from stepcheck.failures.baseline import Baseline
-from stepcheck.failures.findings import Finding, Tally
+from stepcheck.failures.findings import Finding
 from stepcheck.search.determinism import Divergence
+from stepcheck.search.totals import Totals
 from stepcheck_spec.profile import Known, Profile
 from stepcheck_spec.rules.own import ProjectProfile
 
@@ -31,7 +32,7 @@ class Results:
 
     engine: str
     profile: Profile = field(converter=_without_code)
-    tally: Tally
+    totals: Totals
     known: list[tuple[Known, Finding | None]] = field(converter=_without_predicates)
     """Those of the profile and of the baseline, each with what its scenario gave."""
     baseline: Baseline | None

@@ -1,4 +1,9 @@
-"""Shares jobs among the xdist workers of one machine: each is done once, and all see the result."""
+"""Shares jobs among the xdist workers of one machine: each is done once, and all see the result.
+
+xdist hands out tests, but the searches must all finish before the first verdict. So every worker
+walks through the same list of jobs, takes the lock of each that is free, and then reads the others'
+results.
+"""
 
 import pickle
 from collections.abc import Callable, Mapping

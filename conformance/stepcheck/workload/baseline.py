@@ -14,6 +14,7 @@ from stepcheck.files.json_file import require
 from stepcheck.workload.figures import BETTER, Figures, spell
 from stepcheck.workload.simulation import Setup
 from stepcheck_spec.errors import unknown
+from stepcheck_spec.plain import fields_of, read, without_defaults
 
 FORMAT = 1
 TOLERANCE = 0.05
@@ -22,7 +23,7 @@ _GATED = [name for name, direction in BETTER.items() if direction]
 
 @frozen
 class Accepted:
-    setup: Mapping[str, Any]
+    setup: Mapping[str, object]
     """What the figures were measured under. Under anything else they mean nothing."""
     tolerance: float
     figures: Mapping[str, Any]
@@ -49,8 +50,8 @@ def load(path: Path) -> Accepted:
         raise InputError(f"there is no baseline at {path}; --accept writes one")
     with json_file.blaming(path):
         data = json_file.body(json_file.parse(json_file.read(path)), "a baseline", FORMAT)
-        accepted = json_file.structure(data, Accepted)
-        require(_is_amount(data["tolerance"]), "the tolerance is a number, such as 0.05")
+        accepted = read(Accepted, data)
+        require(accepted.tolerance >= 0, "the tolerance is a number, such as 0.05")
         require(bool(accepted.figures), "it has no figure")
         for name, value in accepted.figures.items():
             require(name in _GATED, unknown("figure", name, _GATED))
@@ -71,7 +72,9 @@ def load_for(path: Path, setup: Setup) -> Accepted:
 
 def _describe(setup: Setup) -> dict[str, Any]:
     traffic = {"workload": setup.workload.fingerprint, "concurrency": setup.concurrency}
-    return traffic | asdict(setup.config) | asdict(setup.cost)
+    # A later feature's key is there only while it is used, so that older baselines still compare.
+    config: dict[str, Any] = fields_of(setup.config) | without_defaults(setup.config)
+    return traffic | config | asdict(setup.cost)
 
 
 def _is_amount(value: object) -> bool:

@@ -13,6 +13,7 @@ from stepcheck.files.errors import printable
 from stepcheck.run.caveats import caveats, unexercised
 from stepcheck.search.results import replay_command
 from stepcheck.workload.simulation import Setup, Simulation
+from stepcheck_spec.plain import fields_of
 
 FORMAT = 1
 
@@ -68,7 +69,7 @@ class Trial:
             "regressions": list(self.regressions),
             "waived": sorted(outcome.waived),
             "not_exercised": unexercised(outcome, self.override.target.profile),
-            "config": asdict(self.setup.config),
+            "config": fields_of(self.setup.config),
             "cost": asdict(self.setup.cost),
             "concurrency": self.setup.concurrency,
         }

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from stepcheck.engines.overrides import Override, config_changes
+from stepcheck.engines.overrides import Override
 from stepcheck.files.errors import InputError
+from stepcheck.scenarios.differences import config_changes
 from stepcheck.scenarios.scenario_file import CONFIG_LIMITS
 from stepcheck.workload.traffic import Workload
-from stepcheck_spec.profile import Feature
-from stepcheck_spec.records import Config
+from stepcheck_spec.records import Config, Feature
 
 BUDGET, SEATS, BLOCK_SIZE, POOL_TOKENS = 8192, 256, 16, 2**19
 

@@ -9,7 +9,8 @@ from stepcheck.engines.target import Target
 from stepcheck.failures.findings import Finding
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.scenarios import scenario_file
-from stepcheck.search.harness import Lab
+from stepcheck.search.harness import Harness
+from stepcheck.search.reproducer import Reducer
 from stepcheck.workload.simulation import Setup
 from stepcheck_spec.records import Config
 from stepcheck_spec.rules.base import Violation
@@ -27,15 +28,14 @@ def reduce(
     """Play ever more of the latest requests, in miniature first, until the rule breaks again."""
     deadline = time.monotonic() + _SECONDS
     with Sandbox(target.engine) as sandbox:
-        lab = Lab(target, sandbox)
+        harness = Harness(target, sandbox)
         for scale in _SCALES:
             for scenario in _excerpts(setup, violation, submitted_at, scale):
                 if time.monotonic() > deadline:
                     return None
-                lab.play(target.adapt(scenario))
-                found = lab.tally.findings.values()
-                if same := [each for each in found if each.violation.rule == violation.rule]:
-                    return lab.shrink(same[0])
+                for played in harness.play(target.adapt(scenario)):
+                    if played.finding and played.finding.violation.rule == violation.rule:
+                        return Reducer(harness, sandbox).reproducer(played.finding)
     return None
 
 

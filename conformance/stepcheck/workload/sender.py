@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from attrs import define, frozen
 
-from stepcheck.run.client import Cue
+from stepcheck.run.client import Prelude
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.records import Request
@@ -41,12 +41,12 @@ class Sender:
     """In modelled seconds. Whoever times the steps moves it on."""
     sent: int = 0
 
-    def cues(self, ledger: Ledger) -> Iterator[Cue]:
+    def preludes(self, ledger: Ledger) -> Iterator[Prelude]:
         arrivals = self.workload.arrivals
         while self.sent < len(arrivals) or ledger.open:
             if not ledger.open:
                 self.now = max(self.now, float(arrivals[self.sent]))
-            yield Cue(self._send(ledger) if self.backlog else ())
+            yield Prelude(self._send(ledger) if self.backlog else ())
 
     def last_requests(self, size: int) -> list[Request]:
         return [self.workload.last_request(rank, size) for rank in range(self.ranks)]

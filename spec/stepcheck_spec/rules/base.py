@@ -5,10 +5,10 @@ from typing import ClassVar, NoReturn
 
 from attrs import define, frozen
 
-from stepcheck_spec.events import CacheReset, Crashed, Entered
+from stepcheck_spec.events import Action, Crashed, Entered
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, TrackedRequest
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Feature
 
 
 @frozen
@@ -24,6 +24,8 @@ class Violation:
     place: str = ""
     """For a crash, where in the engine it happened."""
     traceback: str = ""
+    call: str = ""
+    """For a crash, the method of the engine that did not return."""
 
 
 class Broken(Exception):
@@ -42,6 +44,8 @@ class Rule:
     exercised_when: ClassVar[str]
     needs: ClassVar[Feature | None] = None
     """The feature without which the rule is not applicable."""
+    ends_the_run: ClassVar[bool] = False
+    """A run that has broken it might never end, so it stops there even if the rule is waived."""
 
     run: Ledger
     exercised: bool = False
@@ -50,8 +54,8 @@ class Rule:
     def on_submit(self, tracked: TrackedRequest) -> None:
         """A request has just been submitted."""
 
-    def on_reset(self, reset: CacheReset) -> None:
-        """The engine has answered a cache reset."""
+    def on_action(self, action: Action) -> None:
+        """The engine has answered an action, such as a cache reset."""
 
     def on_batch(self, ran: CheckedBatch) -> None:
         """A batch is launched. The ledger still shows the time before it."""

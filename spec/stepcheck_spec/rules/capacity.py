@@ -74,7 +74,7 @@ class CacheCapacity(Rule):
             self.exercised = self._demand(ran.batch.rank) > pool
 
     def on_step(self, step: CheckedStep) -> None:
-        config, free = self.run.config, step.free_blocks
+        config, free = self.run.config, step.record.free_blocks
         if free is None:
             return
         if len(free) != config.ranks:

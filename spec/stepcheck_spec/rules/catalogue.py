@@ -1,5 +1,6 @@
 """The catalogue. Within one event, a run is charged to the first rule here that it breaks."""
 
+from stepcheck_spec.features.catalogue import CORE_RULES
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.rules.base import Rule
 from stepcheck_spec.rules.batch import BatchShape, RequestLimit, TokenBudget
@@ -29,8 +30,9 @@ CORE: tuple[type[Rule], ...] = (
     ContinuousAdmission,
     ExclusionReason,
     NoCrash,
+    *CORE_RULES,
 )
-"""On for every engine, unless it waives one."""
+"""On for every engine, unless it waives one. Those that features add come last."""
 
 POLICY: tuple[type[Rule], ...] = (
     SinglePhase,

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 from attrs import define, field
 
-from stepcheck_spec.events import CacheReset
+from stepcheck_spec.events import Action
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, TrackedRequest
+from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.profile import Feature
-from stepcheck_spec.records import Finish, Kind
+from stepcheck_spec.records import Feature, Finish, Kind
 from stepcheck_spec.rules.base import Rule, count
 
 
@@ -129,10 +129,12 @@ class WorkConserving(Rule):
 
 def _left_out(run: Ledger, rank: Rank) -> list[TrackedRequest]:
     """The requests that wanted a row in this step, and that its planner had heard of."""
-    heard = run.step - run.config.overlap
-    rowless = [tracked for tracked in rank.open.values() if tracked.last_row_at != run.step]
     return [
-        tracked for tracked in rowless if tracked.submitted_at <= heard and run.wants_a_row(tracked)
+        tracked
+        for tracked in rank.open.values()
+        if tracked.last_row_at != run.step
+        and run.steps_since(tracked.submitted_at) >= run.config.overlap
+        and not run.may_wait(tracked)
     ]
 
 
@@ -159,10 +161,11 @@ class PrefixReuse(Rule):
     _due: dict[str, tuple[int, str]] = field(factory=dict)
     _submitted_at_reset: int = 0
 
-    def on_reset(self, reset: CacheReset) -> None:
-        self._cached.clear()
-        self._due.clear()
-        self._submitted_at_reset = self.run.submitted
+    def on_action(self, action: Action) -> None:
+        if isinstance(action, CacheReset):
+            self._cached.clear()
+            self._due.clear()
+            self._submitted_at_reset = self.run.submitted
 
     def on_submit(self, tracked: TrackedRequest) -> None:
         config, rank = self.run.config, tracked.request.rank

@@ -46,15 +46,15 @@ class ExclusionReason(Rule):
                 self._check_budget(checked.tracked, checked.row.start, *claim)
 
     def on_step(self, step: CheckedStep) -> None:
-        if not step.excluded:
+        if not step.record.excluded:
             return
-        reasons = {why.reason for why in step.excluded.values()}
+        reasons = {why.reason for why in step.record.excluded.values()}
         checked = _CHECKED
-        if len(reasons) > 1 and step.excluded.keys() <= self.run.requests.keys():
+        if len(reasons) > 1 and step.record.excluded.keys() <= self.run.requests.keys():
             # All of a long queue is judged at once.
             self.exercised |= Reason.QUEUED in reasons
             checked = _NOT_QUEUED
-        for request_id, why in step.excluded.items():
+        for request_id, why in step.record.excluded.items():
             if why.reason not in checked:
                 continue
             self.exercised = True
@@ -99,7 +99,8 @@ class ExclusionReason(Rule):
             case Reason.STEP_TYPE if rank.batches and not self._ran_other_kind(tracked, rank):
                 return "it has its prompt to prefill, and its rank ran no decode batch"
             case Reason.IN_FLIGHT if (
-                tracked.last_row_at is None or self.run.step - tracked.last_row_at > config.overlap
+                tracked.last_row_at is None
+                or self.run.steps_since(tracked.last_row_at) > config.overlap
             ):
                 return f"it had no row in the last {count(config.overlap, 'step')}"
         return None

@@ -6,7 +6,7 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, TrackedRequest
-from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Feature
 from stepcheck_spec.rules.base import Rule
 
 
@@ -23,7 +23,7 @@ class _StartOrder(Rule):
         started, self._started = self._started, []
         for tracked in started:
             for waiting in self.run.ranks[tracked.request.rank].open.values():
-                if waiting.fits and not waiting.furthest:
+                if waiting.fits and not waiting.furthest and not self.run.may_wait(waiting):
                     self._compare(tracked, waiting)
 
     def _compare(self, started: TrackedRequest, waiting: TrackedRequest) -> None:
@@ -70,7 +70,7 @@ class PriorityOrder(_StartOrder):
         if not config.priority or own == other:
             return
         self.exercised = True
-        if other < own and self.run.step - waiting.submitted_at >= config.overlap:
+        if other < own and self.run.steps_since(waiting.submitted_at) >= config.overlap:
             self.fail(
                 "order",
                 f"request {started.id} (priority {own}) started while "
@@ -109,7 +109,7 @@ class BoundedWait(Rule):
         left_out = [
             tracked
             for tracked in rank.open.values()
-            if tracked.fits and tracked not in present and self.run.wants_a_row(tracked)
+            if tracked.fits and tracked not in present and not self.run.may_wait(tracked)
         ]
         self._contested_starts[rank.index] += len(started) if left_out else 0
         self.exercised |= self._contested_starts[rank.index] > self.run.patience

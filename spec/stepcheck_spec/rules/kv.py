@@ -4,8 +4,9 @@ from typing import ClassVar
 
 from attrs import define, field
 
-from stepcheck_spec.events import CacheReset
+from stepcheck_spec.events import Action
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, TrackedRequest
+from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.kv_shadow import Clash, Memory, Misread
 from stepcheck_spec.rules.base import Rule
 
@@ -32,8 +33,8 @@ class KvIntegrity(Rule):
     """A prefix may have been computed by a request that is no longer in `_computed`."""
     _since: str = ""
 
-    def on_reset(self, reset: CacheReset) -> None:
-        if reset.voided:
+    def on_action(self, action: Action) -> None:
+        if isinstance(action, CacheReset) and action.voided:
             self._memories.clear()
             self._computed.clear()
             self._forgetful = False

@@ -8,12 +8,16 @@ from stepcheck_spec.events import Crashed
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, TrackedRequest
 from stepcheck_spec.rules.base import Broken, Rule, Violation
 
+_FREE_TOKENS, _FREE_RECOMPUTATIONS = 200, 20
+"""What an engine may recompute without advancing. Only a true livelock comes near it."""
+
 
 @define(eq=False)
 class Progress(Rule):
     """The engine neither stalls nor goes round in circles."""
 
     id = "progress"
+    ends_the_run = True
     clauses: ClassVar = {
         "stall": (
             "While a request has not ended, the engine as a whole never goes `patience` steps "
@@ -40,7 +44,8 @@ class Progress(Rule):
         self._recomputed += sum(checked.own_end - checked.row.start for checked in ran.rows)
         requests = {*self.run.open.values(), *(checked.tracked for checked in ran.rows)}
         blocks = sum(tracked.full_blocks for tracked in requests)
-        self._allowance = max(self._allowance, 200 + 20 * blocks * self.run.config.block_size)
+        allowance = _FREE_TOKENS + _FREE_RECOMPUTATIONS * blocks * self.run.config.block_size
+        self._allowance = max(self._allowance, allowance)
         if self._recomputed > self._allowance:
             self.fail(
                 "livelock",
@@ -58,8 +63,8 @@ class Progress(Rule):
         if oldest is None:
             return
         self.exercised = True
-        idle = self.run.step + 1 - max(self._idle_since, oldest.submitted_at)
-        if idle >= self.run.patience:
+        idle = 1 + self.run.steps_since(max(self._idle_since, oldest.submitted_at))
+        if idle >= self.run.patience and not self.run.holds:
             self.fail(
                 "stall",
                 f"request {oldest.id} has not ended, "
@@ -115,7 +120,7 @@ class ContinuousAdmission(Rule):
     def _due(self, rank: Rank) -> TrackedRequest | None:
         """The oldest waiting request, if the provisos hold."""
         config = self.run.config
-        if 2 * rank.holder_blocks > config.num_blocks:
+        if self.run.holds or 2 * rank.holder_blocks > config.num_blocks:
             return None
         waiting = [tracked for tracked in rank.open.values() if not tracked.furthest]
         decoding = len(rank.open) - len(waiting)
@@ -137,6 +142,7 @@ class NoCrash(Rule):
     """Every call returns."""
 
     id = "no-crash"
+    ends_the_run = True
     clauses: ClassVar = {
         "raises": "No call raises.",
         "hangs": "No call outlasts `timeout`.",
@@ -148,16 +154,20 @@ class NoCrash(Rule):
         self.exercised = True
 
     def on_crash(self, crash: Crashed) -> None:
-        message = f"{crash.call}() {crash.detail}"
-        involved = tuple(self.run.open)
-        raise Broken(
-            Violation(
-                self.id, crash.how, self.run.step, message, involved, crash.place, crash.traceback
-            )
+        violation = Violation(
+            self.id,
+            crash.how,
+            self.run.step,
+            f"{crash.call}() {crash.detail}",
+            requests=tuple(self.run.open),
+            place=crash.place,
+            traceback=crash.traceback,
+            call=crash.call,
         )
+        raise Broken(violation)
 
 
 def _excuse(step: CheckedStep, tracked: TrackedRequest) -> str:
     """What the engine says of a request that it leaves out. It tells one stall from another."""
-    why = step.excluded.get(tracked.id)
+    why = step.record.excluded.get(tracked.id)
     return f" The engine's reason: {why.reason}." if why else ""

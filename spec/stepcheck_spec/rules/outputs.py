@@ -60,13 +60,13 @@ class Outputs(Rule):
             most = request.max_tokens
             message = f"request {tracked.id} reported {total} tokens, and max_tokens is {most}."
             self.fail("overrun", message, tracked.id)
-        if request.stop_token is None:
+        if not tracked.stop_tokens:
             return
-        if request.stop_token in report.tokens[:-1] or _stopped(tracked, report.offset):
-            message = (
-                f"request {tracked.id} reported tokens after its stop token {request.stop_token}."
-            )
-            self.fail("overrun", message, tracked.id)
+        followed = [_latest_token(tracked, report.offset), *report.tokens[:-1]]
+        for token in followed:
+            if token in tracked.stop_tokens:
+                message = f"request {tracked.id} reported tokens after its stop token {token}."
+                self.fail("overrun", message, tracked.id)
 
     def _check_reason(self, tracked: TrackedRequest, report: Report) -> None:
         due = _finishes_due(tracked, report)
@@ -123,16 +123,16 @@ class Refusal(Rule):
             )
 
 
-def _stopped(tracked: TrackedRequest, reported: int) -> bool:
-    """Whether the first `reported` outputs end with the stop token."""
-    end = len(tracked.request.prompt) + reported
-    return reported > 0 and tracked.history.tokens[end - 1 : end] == [tracked.request.stop_token]
+def _latest_token(tracked: TrackedRequest, reported: int) -> int | None:
+    """The last of the first `reported` outputs, if there is one."""
+    end, tokens = len(tracked.request.prompt) + reported, tracked.history.tokens
+    return tokens[end - 1] if reported and end <= len(tokens) else None
 
 
 def _finishes_due(tracked: TrackedRequest, report: Report) -> list[Finish]:
     total = report.offset + len(report.tokens)
     holds = {
-        Finish.STOP: _stopped(tracked, total),
+        Finish.STOP: _latest_token(tracked, total) in tracked.stop_tokens,
         Finish.LENGTH: total >= tracked.request.max_tokens,
     }
     return [finish for finish in holds if holds[finish]]

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar, NoReturn
 
-from attrs import field, frozen
+from attrs import astuple, field, frozen
 
 from stepcheck_spec.errors import adapter_fault
-from stepcheck_spec.events import Aborted, CacheReset, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.events import Aborted, Action, Entered, Event, Ran, Stepped, Submitted
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 from stepcheck_spec.rules.base import Broken, Violation
@@ -21,6 +21,8 @@ class Rule:
     """What ends the sentence "it could not have failed: in no scenario ..."."""
     needs: ClassVar[str | None] = None
     """The feature without which the rule is not applicable."""
+    strains: ClassVar[Sequence[object]] = ()
+    """`Shape`s of scenario in which the rule is hard to keep. They give it a search of its own."""
 
     exercised: bool = False
     """Set it where the rule could have failed. A rule that never does is not reported to pass."""
@@ -121,7 +123,7 @@ def _tell(rule: Rule, event: Event) -> None:
             rule.on_submit(request)
         case Aborted(request_id):
             rule.on_abort(request_id)
-        case CacheReset(voided):
-            rule.on_reset(voided)
+        case Action() if hook := getattr(rule, f"on_{event.name}", None):
+            hook(*astuple(event, recurse=False))
         case Entered(rank, name):
             rule.on_collective(rank, name)

@@ -8,8 +8,7 @@ from attrs import define, field
 
 from stepcheck_spec.events import Entered
 from stepcheck_spec.facts import CheckedBatch, CheckedStep
-from stepcheck_spec.profile import Feature
-from stepcheck_spec.records import Kind
+from stepcheck_spec.records import Feature, Kind
 from stepcheck_spec.rules.base import Rule
 
 

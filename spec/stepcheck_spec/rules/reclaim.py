@@ -14,6 +14,7 @@ class Reclaim(Rule):
     """Finished requests are reclaimed."""
 
     id = "reclaim"
+    ends_the_run = True
     clauses: ClassVar = {
         "blocks": (
             "A request may hold blocks from its submission until `patience` quiet steps after it "
@@ -38,7 +39,7 @@ class Reclaim(Rule):
                 self._check_after_finish(tracked.id, f"at step {tracked.finished_at}")
             if (
                 tracked.aborted_at is not None
-                and self.run.step - tracked.aborted_at >= self.run.patience
+                and self.run.steps_since(tracked.aborted_at) >= self.run.patience
             ):
                 late = count(self.run.step - tracked.aborted_at, "step")
                 self.fail(
@@ -52,10 +53,10 @@ class Reclaim(Rule):
                 self.fail("after-abort", f"request {name} ran long after its abort.", name)
 
     def on_step(self, step: CheckedStep) -> None:
-        if step.free_blocks is not None:
-            self.exercised |= self._free not in (None, step.free_blocks)
-            self._free = step.free_blocks
-            for rank, free in zip(self.run.ranks, step.free_blocks, strict=False):
+        if step.record.free_blocks is not None:
+            self.exercised |= self._free not in (None, step.record.free_blocks)
+            self._free = step.record.free_blocks
+            for rank, free in zip(self.run.ranks, step.record.free_blocks, strict=False):
                 self._check_blocks(rank, self.run.config.num_blocks - free)
         for report in step.finishes:
             if report.tracked and report.tracked.last:

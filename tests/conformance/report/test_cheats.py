@@ -7,9 +7,11 @@ from stepcheck.engines.target import Target
 from stepcheck.generators.scenario import generate
 from stepcheck.report.verdicts import Report
 from stepcheck.run.sandbox import Sandbox
+from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.shapes import Load, Shape
-from stepcheck.search.harness import Lab
+from stepcheck.scenarios.shapes import Shape
+from stepcheck.search.harness import Harness
+from stepcheck.search.job import Allowance, Job
 from stepcheck.search.results import Results
 from stepcheck.search.settings import Settings
 from stepcheck_adapters.reference import Reference
@@ -21,11 +23,11 @@ from tests.conformance.report import cheats
 def report_on(engine):
     target = Target("cheat", engine)
     with Sandbox(engine) as sandbox:
-        lab = Lab(target, sandbox)
+        job = Job(Harness(target, sandbox), Allowance())
         for seed in range(60):
-            lab.play(generate(target, Choices(seed), Shape(load=Load.SMALL)))
-    evidence = Results("cheat", engine.profile, lab.tally, [], None, None, [])
-    return Report(evidence, Settings(scenarios=60))
+            job.play(generate(target, Choices(seed), Shape(load=loads.ORDINARY)))
+    results = Results("cheat", engine.profile, job.totals, [], None, None, [])
+    return Report(results, Settings(scenarios=60))
 
 
 @pytest.mark.parametrize(

@@ -17,18 +17,20 @@ from stepcheck.generators.scenario import generate
 from stepcheck.run import real_model
 from stepcheck.run.runner import Observer, play
 from stepcheck.run.sandbox import Sandbox
-from stepcheck.scenarios import scenario_file
+from stepcheck.scenarios import loads, scenario_file
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.shapes import Load, Shape
+from stepcheck.scenarios.shapes import Shape
 from stepcheck.search import corpus
-from stepcheck.search.budget import Seat
-from stepcheck.search.harness import Lab, Listener
-from stepcheck.search.pipeline import run_campaign
+from stepcheck.search.budget import Worker
+from stepcheck.search.harness import Harness
+from stepcheck.search.job import Listener
+from stepcheck.search.pipeline import run_suite
 from stepcheck.search.settings import Settings
 from stepcheck.search.shared_jobs import SharedJobs
 from stepcheck_adapters.reference import PhasedReference, Reference, StaticReference
 from stepcheck_spec.events import Ran
-from stepcheck_spec.profile import Feature, Known
+from stepcheck_spec.profile import Known
+from stepcheck_spec.records import Feature
 from stepcheck_spec.rules.kv import KvIntegrity
 from tests import unusual
 from tests.project import CHECKOUT, Project
@@ -77,7 +79,7 @@ def record(engine, scenario):
 def sample(engine, *features):
     target = Target(engine.__name__, engine)
     for feature in features:
-        for load in (Load.DUEL, Load.ECHO):
+        for load in (loads.DUEL, loads.ECHO):
             choices = Choices(f"{target.name} {feature} {load}")
             yield generate(target, choices, Shape(load=load, on=[feature]))
 
@@ -152,9 +154,10 @@ def test_a_known_failure_does_not_excuse_a_mismatch(blind_shadow):
     fault = FAULTS["hash_omits_namespace"]
     engine = with_profile(fault.engine(), known=[Known("kv-integrity", "any", "any.json")])
     with Sandbox(engine, model=True) as sandbox:
-        lab = Lab(Target("mine", engine), sandbox)
-        lab.play(fault.witness)
-    assert [cause.clause for cause in lab.tally.findings] == ["logits"]
+        [played] = Harness(Target("mine", engine), sandbox, engine.profile.known).play(
+            fault.witness
+        )
+    assert played.finding.violation.clause == "logits"
 
 
 @pytest.mark.parametrize(
@@ -188,7 +191,7 @@ def test_nonsense_never_reaches_the_model_and_no_row_compared_is_no_pass(tmp_pat
 
     settings = Settings(scenarios=5, corpus=False, model=True, folder=tmp_path)
     with pytest.raises(InputError, match="could compare no row"):
-        run_campaign(Target("mine", Babbles), settings, SharedJobs(tmp_path), Seat(), Listener())
+        run_suite(Target("mine", Babbles), settings, SharedJobs(tmp_path), Worker(), Listener())
 
 
 def test_rows_are_counted_up_to_the_first_that_is_too_long(monkeypatch):
@@ -200,9 +203,9 @@ def test_rows_are_counted_up_to_the_first_that_is_too_long(monkeypatch):
 
 def test_hidden_addresses_are_refused_before_the_search():
     with Sandbox(unusual.Hidden, model=True) as sandbox:
-        lab = Lab(Target("hidden", unusual.Hidden), sandbox)
+        harness = Harness(Target("hidden", unusual.Hidden), sandbox)
         with pytest.raises(InputError, match="hides its addresses"):
-            lab.smoke_test()
+            harness.smoke_test()
 
 
 def test_a_mismatch_fails_the_run_and_its_command_repeats_it(tmp_path):
@@ -211,11 +214,11 @@ def test_a_mismatch_fails_the_run_and_its_command_repeats_it(tmp_path):
         "mine.py",
         """
         from benchmarks.faults import hash_omits_namespace as Mine
-        from stepcheck.search import harness as lab
+        from stepcheck.search import reproducer
         from stepcheck_spec.rules.kv import KvIntegrity
 
         KvIntegrity.on_batch = lambda self, ran: None
-        lab._SHRINK_SECONDS = 3600  # A busy machine must shrink as far as any other.
+        reproducer.SHRINK_SECONDS = 3600  # A busy machine must shrink as far as any other.
         """,
     )
     environment = {"PYTHONPATH": str(CHECKOUT)}

@@ -14,25 +14,27 @@ from stepcheck.engines.target import Target
 from stepcheck.generators.exhaustive import SCOPES
 from stepcheck.generators.scenario import generate
 from stepcheck.run.sandbox import Sandbox
+from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.shapes import Load, Shape
+from stepcheck.scenarios.shapes import Shape
 from stepcheck.search import corpus
-from stepcheck.search.guided import Explorer
-from stepcheck.search.harness import Allowance, Lab, Spent
+from stepcheck.search.guided import GuidedSearch
+from stepcheck.search.harness import Harness
+from stepcheck.search.job import Allowance, Job, Spent
+from stepcheck.search.reproducer import Reducer
 from stepcheck_adapters.reference import Reference
-from stepcheck_spec.profile import Feature
+from stepcheck_spec.records import Feature
 
 
 def explore(engine, until, scenarios=6000):
-    target = Target(engine.__name__, engine)
     with Sandbox(engine) as sandbox:
-        lab = Lab(target, sandbox)
-        lab.allowance = Allowance(scenarios)
-        explorer = Explorer(lab, Choices(0), {})
+        harness = Harness(Target(engine.__name__, engine), sandbox)
+        job = Job(harness, Allowance(scenarios))
+        search = GuidedSearch(job, Choices(0), {})
         with suppress(Spent):
-            while not until(lab.tally):
-                explorer.explore()
-        return explorer, [lab.shrink(finding) for finding in lab.tally.findings.values()]
+            while not until(job.totals):
+                search.explore()
+        return search, list(map(Reducer(harness, sandbox).reproducer, job.totals.findings.values()))
 
 
 SMALL_FAULTS = [fault for fault in CATALOGUE if len(fault.witness.requests) <= 2]
@@ -40,7 +42,7 @@ SMALL_FAULTS = [fault for fault in CATALOGUE if len(fault.witness.requests) <= 2
 
 @pytest.mark.parametrize("fault", SMALL_FAULTS[::3], ids=lambda fault: fault.name)
 def test_a_fault_is_found_without_the_corpus_and_shrunk(fault):
-    _, findings = explore(fault.engine(), until=lambda tally: tally.findings)
+    _, findings = explore(fault.engine(), until=lambda totals: totals.findings)
     assert findings
     assert len(findings[0].scenario.requests) <= 3
 
@@ -56,7 +58,7 @@ def test_a_frequent_failure_does_not_hide_a_rare_one():
                 self.executor.run(Batch([], rank=1))
             return step
 
-    _, findings = explore(TwoBugs, until=lambda tally: len(tally.findings) > 1)
+    _, findings = explore(TwoBugs, until=lambda totals: len(totals.findings) > 1)
     assert {finding.violation.rule for finding in findings} == {"no-crash", "batch-shape"}
 
 
@@ -65,7 +67,7 @@ def test_shrinking_drops_every_needless_feature():
         def abort(self, request_id):
             raise NotImplementedError
 
-    _, [finding] = explore(CrashesOnAbort, until=lambda tally: tally.findings)
+    _, [finding] = explore(CrashesOnAbort, until=lambda totals: totals.findings)
     [request] = finding.scenario.requests
     assert (len(request.prompt), request.max_tokens, request.aborts) == (1, 1, 0)
     assert Target("reference", Reference).features_of(finding.scenario) == {Feature.ABORT}
@@ -85,7 +87,7 @@ def test_the_search_asks_only_for_what_the_engine_takes():
             assert (request.stop_token, request.namespace, request.priority) == (None, None, 0)
             super().submit(request)
 
-    assert explore(Picky, until=lambda tally: tally.findings, scenarios=1000)[1] == []
+    assert explore(Picky, until=lambda totals: totals.findings, scenarios=1000)[1] == []
 
 
 def test_requests_span_blocks_even_if_the_engine_insists_on_large_ones_and_a_reserve():
@@ -99,7 +101,7 @@ def test_requests_span_blocks_even_if_the_engine_insists_on_large_ones_and_a_res
             return super().largest_request(config) - 100
 
     target, choices = Target("large", Large), Choices(0)
-    scenarios = [generate(target, choices, Shape(load=Load.TINY)) for _ in range(100)]
+    scenarios = [generate(target, choices, Shape(load=loads.TINY)) for _ in range(100)]
     spanning = [any(len(request.prompt) > 64 for request in each.requests) for each in scenarios]
     assert sum(spanning) > 50
 
@@ -113,8 +115,8 @@ def test_a_scope_has_every_scenario_once():
 
 
 def test_what_a_search_keeps_can_be_resumed_by_an_engine_with_fewer_features(tmp_path):
-    explorer, _ = explore(Reference, until=lambda tally: False, scenarios=200)
-    kept = list(islice(explorer.keepsakes(), 2000))
+    search, _ = explore(Reference, until=lambda totals: False, scenarios=200)
+    kept = list(islice(search.corpus(), 2000))
     corpus.keep(tmp_path / "kept.jsonl", kept)
     assert list(corpus.kept(Target("reference", Reference), tmp_path / "kept.jsonl")) == kept
     minimal = Target("minimal", MinimalEngine)

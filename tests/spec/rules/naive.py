@@ -1,6 +1,7 @@
 """The cache rules as the specification words them: every row reads every position, every time."""
 
-from stepcheck_spec.events import CacheReset, Ran, Submitted
+from stepcheck_spec.events import Ran, Submitted
+from stepcheck_spec.features.cache_reset import CacheReset
 
 
 class NaiveCache:

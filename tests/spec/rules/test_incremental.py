@@ -14,7 +14,8 @@ from stepcheck.run.runner import Streamer, new_checker, outcome_of, play
 from stepcheck_adapters.reference import Reference
 from stepcheck_spec import kv_shadow as memory
 from stepcheck_spec import ledger
-from stepcheck_spec.events import CacheReset, Ran, Stepped
+from stepcheck_spec.events import Ran, Stepped
+from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.history import History
 from tests import unusual
 from tests.spec.rules.naive import NaiveCache

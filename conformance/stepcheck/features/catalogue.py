@@ -1,0 +1,28 @@
+"""Every feature's `Support`, gathered from the modules that are named after the features."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+from stepcheck.scenarios.hooks import Support
+from stepcheck_spec.events import Action
+from stepcheck_spec.records import Config, Feature, Request, Step
+
+SUPPORT: dict[Feature, Support] = {
+    feature: import_module(f"{__package__}.{feature}").SUPPORT for feature in Feature
+}
+
+
+def describe_request(request: Request, config: Config) -> list[str]:
+    return _said(each.describe_request(request, config) for each in SUPPORT.values())
+
+
+def describe_action(action: Action) -> str:
+    return "; ".join(_said(each.describe_action(action) for each in SUPPORT.values()))
+
+
+def describe_step(step: Step, config: Config) -> list[str]:
+    return _said(each.describe_step(step, config) for each in SUPPORT.values())
+
+
+def _said(texts: Iterable[str | None]) -> list[str]:
+    return [text for text in texts if text]

@@ -1,0 +1,18 @@
+"""All that the features add to the specification, gathered from the modules named after them.
+
+A feature has no module if its fields say it all, or if the core rules were written with it in mind,
+as they were with drafts and overlap.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+from stepcheck_spec.features.meaning import Meaning
+from stepcheck_spec.records import Feature
+
+_MODULES = [f"{__package__}.{feature}" for feature in Feature]
+_MEANINGS: list[Meaning] = [import_module(name).MEANING for name in _MODULES if find_spec(name)]
+
+ACTIONS = tuple(action for meaning in _MEANINGS for action in meaning.actions)
+AMENDMENTS = tuple(meaning.amendment for meaning in _MEANINGS if meaning.amendment)
+CORE_RULES = tuple(rule for meaning in _MEANINGS for rule in meaning.core_rules)
