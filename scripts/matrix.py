@@ -1,4 +1,4 @@
-"""Rewrite the table in docs/conformance.md from the reports of real runs.
+"""Rewrite the table in docs/reference/conformance.md from the reports of real runs.
 
 Usage: python scripts/matrix.py "vLLM 0.35.0=path/to/report.json" ...
 """
@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "conformance.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/reference/conformance.md"
 CELLS = {"fail": "**fail**", "known": "**known**", "not-applicable": "", "not-exercised": "?"}
 
 

@@ -1,4 +1,4 @@
-"""Rewrite each table in docs/tutorial.md from the command above it."""
+"""Rewrite each table in docs/tutorial/scheduling.md from the command above it."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TUTORIAL = ROOT / "docs" / "tutorial.md"
+TUTORIAL = ROOT / "docs/tutorial/scheduling.md"
 _COMMAND_AND_TABLE = re.compile(r"(```sh\n(stepcheck .* --markdown)\n```\n\n)(?:\|.*\n)+")
 
 

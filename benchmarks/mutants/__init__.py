@@ -1,1 +1,4 @@
-"""Mechanical mutants of the reference: faults that nobody chose. See docs/mutants.md."""
+"""Mechanical mutants of the reference: faults that nobody chose.
+
+See docs/explanation/mutants.md.
+"""

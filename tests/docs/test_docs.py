@@ -9,7 +9,7 @@ import pytest
 from tests.command import stepcheck
 from tests.project import CHECKOUT, Project
 
-PAGES = [CHECKOUT / "README.md", CHECKOUT / "spec/SPEC.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "spec/SPEC.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -30,11 +30,11 @@ def test_every_link_has_its_target(page):
 
 
 def test_every_page_is_in_the_readme():
-    listed = re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text())
-    assert {page.name for page in PAGES[2:]} == set(listed)
+    listed = re.findall(r"\(docs/([\w/-]+\.md)", PAGES[0].read_text())
+    assert {str(page.relative_to(CHECKOUT / "docs")) for page in PAGES[2:]} == set(listed)
 
 
-@pytest.mark.parametrize("page", ["explain.md", "recordings.md", "tutorial.md", "workloads.md"])
+@pytest.mark.parametrize("page", ["how-to/explain.md", "how-to/recordings.md", "tutorial/scheduling.md", "how-to/workloads.md"])
 def test_the_commands_on_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(CHECKOUT / "examples", tmp_path / "examples", ignore=lambda *_: ["target"])
     monkeypatch.chdir(tmp_path)
@@ -45,7 +45,7 @@ def test_the_commands_on_the_examples_run(page, tmp_path, monkeypatch):
         assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("page", ["executor.md", "kernels.md", "reference.md"])
+@pytest.mark.parametrize("page", ["explanation/executor.md", "explanation/kernels.md", "explanation/reference-scheduler.md"])
 def test_the_first_python_example_runs(page):
     pytest.importorskip("torch")
     exec(blocks(page, "python")[0], {})
@@ -53,6 +53,6 @@ def test_the_first_python_example_runs(page):
 
 def test_the_example_policy_conforms(tmp_path):
     project = Project(tmp_path)
-    project.write("mine.py", blocks("reference.md", "python")[1])
+    project.write("mine.py", blocks("explanation/reference-scheduler.md", "python")[1])
     status, output = project.suite("--stepcheck-scenarios=100")
     assert status == 0, output

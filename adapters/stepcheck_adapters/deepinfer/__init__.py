@@ -1,4 +1,7 @@
-"""DeepInfer's engine loop, C++ scheduler and block manager, on a CPU. See docs/deepinfer.md."""
+"""DeepInfer's engine loop, C++ scheduler and block manager, on a CPU.
+
+See docs/how-to/engines/deepinfer.md.
+"""
 
 from stepcheck_adapters.api_drift import importing
 from stepcheck_adapters.deepinfer import stand_ins

@@ -1,4 +1,4 @@
-"""The defects of DeepInfer's scheduler. docs/findings.md traces each to its cause.
+"""The defects of DeepInfer's scheduler. docs/reference/findings.md traces each to its cause.
 
 All come from one design: between its chunks a request goes back to `waiting`, with its blocks.
 """

@@ -1,4 +1,4 @@
-"""SGLang's scheduler, event loops and radix cache, on a CPU. See docs/sglang.md."""
+"""SGLang's scheduler, event loops and radix cache, on a CPU. See docs/how-to/engines/sglang.md."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""The defects of SGLang's scheduler. docs/findings.md traces each to its cause."""
+"""The defects of SGLang's scheduler. docs/reference/findings.md traces each to its cause."""
 
 from attrs import evolve
 

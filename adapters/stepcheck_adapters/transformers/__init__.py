@@ -1,4 +1,7 @@
-"""Continuous batching in Hugging Face transformers, on a CPU. See docs/transformers.md."""
+"""Continuous batching in Hugging Face transformers, on a CPU.
+
+See docs/how-to/engines/transformers.md.
+"""
 
 import logging
 import os

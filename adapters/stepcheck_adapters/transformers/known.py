@@ -1,4 +1,6 @@
-"""The defects of continuous batching in transformers. docs/findings.md traces each to its cause.
+"""The defects of continuous batching in transformers.
+
+docs/reference/findings.md traces each to its cause.
 
 Which rule a cancel breaks depends on what else is in the engine, so those have several entries.
 """

@@ -1,4 +1,4 @@
-"""vLLM's engine core, scheduler and KV cache manager, on a CPU. See docs/vllm.md."""
+"""vLLM's engine core, scheduler and KV cache manager, on a CPU. See docs/how-to/engines/vllm.md."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""The defects of vLLM's scheduler. docs/findings.md traces each to its cause."""
+"""The defects of vLLM's scheduler. docs/reference/findings.md traces each to its cause."""
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
 from stepcheck_spec.scenario import Scenario

@@ -1,4 +1,7 @@
-"""The lines of a recording, as records. docs/recordings.md describes them for other writers."""
+"""The lines of a recording, as records.
+
+docs/how-to/recordings.md describes them for other writers.
+"""
 
 from collections.abc import Mapping
 

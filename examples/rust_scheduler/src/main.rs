@@ -1,4 +1,4 @@
-//! The adapter: stepcheck's stdio protocol (docs/protocol.md) around `scheduler`.
+//! The adapter: stepcheck's stdio protocol (docs/reference/protocol.md) around `scheduler`.
 //!
 //! cargo build --release --manifest-path examples/rust_scheduler/Cargo.toml
 //! pytest conformance --engine=exec:examples/rust_scheduler/target/release/rust-scheduler

@@ -11,7 +11,7 @@ from stepcheck.scenarios import model, scenario_file
 from stepcheck.scenarios.choices import Choices
 from tests.project import CHECKOUT
 
-GOOD = re.search(r"```json\n(.*?)```", (CHECKOUT / "docs/suite.md").read_text(), re.S)[1]
+GOOD = re.search(r"```json\n(.*?)```", (CHECKOUT / "docs/reference/suite.md").read_text(), re.S)[1]
 
 
 def replay(tmp_path, content, engine="reference"):
