@@ -67,7 +67,7 @@ def fields_of(record: Any, declared: Collection[str] = ()) -> dict[str, Any]:
     """
     kind: type = type(record)
     fields = {name: getattr(record, name) for name in _names(kind)}
-    for name, feature, off in _later_switches(kind):
+    for name, feature, off in later_switches(kind):
         if fields[name] == off and feature not in declared:
             del fields[name]
     return fields
@@ -104,7 +104,8 @@ def _names(record: type) -> tuple[str, ...]:
 
 
 @cache
-def _later_switches(record: type) -> tuple[Switch, ...]:
+def later_switches(record: type) -> tuple[Switch, ...]:
+    """The fields of the features that came after version 1."""
     return tuple(each for each in switches(record) if each.feature not in _OF_VERSION_1)
 
 

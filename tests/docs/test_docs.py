@@ -34,7 +34,10 @@ def test_every_page_is_in_the_readme():
     assert {str(page.relative_to(CHECKOUT / "docs")) for page in PAGES[2:]} == set(listed)
 
 
-@pytest.mark.parametrize("page", ["how-to/explain.md", "how-to/recordings.md", "tutorial/scheduling.md", "how-to/workloads.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["how-to/explain.md", "how-to/recordings.md", "tutorial/scheduling.md", "how-to/workloads.md"],
+)
 def test_the_commands_on_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(CHECKOUT / "examples", tmp_path / "examples", ignore=lambda *_: ["target"])
     monkeypatch.chdir(tmp_path)
@@ -45,7 +48,10 @@ def test_the_commands_on_the_examples_run(page, tmp_path, monkeypatch):
         assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("page", ["explanation/executor.md", "explanation/kernels.md", "explanation/reference-scheduler.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["explanation/executor.md", "explanation/kernels.md", "explanation/reference-scheduler.md"],
+)
 def test_the_first_python_example_runs(page):
     pytest.importorskip("torch")
     exec(blocks(page, "python")[0], {})

@@ -46,4 +46,7 @@ def test_the_transcript_is_true(program, monkeypatch):
     spoken = [
         f"{side} {line.decode()}" for pair in traffic for side, line in zip("><", pair, strict=True)
     ]
-    assert re.findall(r"(?m)^[<>] \{.*", (CHECKOUT / "docs/reference/protocol.md").read_text()) == spoken
+    assert (
+        re.findall(r"(?m)^[<>] \{.*", (CHECKOUT / "docs/reference/protocol.md").read_text())
+        == spoken
+    )

@@ -11,6 +11,7 @@ import attr
 import pytest
 from attrs import evolve
 
+from scripts.schema import FILE, current_schema
 from stepcheck import AdapterError
 from stepcheck.engines.registry import find_engine
 from stepcheck.engines.target import Target
@@ -37,6 +38,10 @@ def validate(traffic):
     for validator, lines in zip((FROM_SUITE, FROM_ENGINE), zip(*traffic, strict=True), strict=True):
         for line in {frozenset(line.split(b'"')[1::2]): line for line in lines}.values():
             validator.validate(json.loads(line))
+
+
+def test_the_schema_is_that_of_the_records():
+    assert FILE.read_text() == current_schema(), "run scripts/schema.py"
 
 
 def test_the_reference_plays_alike_and_keeps_to_the_schema(monkeypatch):

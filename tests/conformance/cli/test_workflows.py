@@ -28,7 +28,9 @@ def test_actionlint_has_no_complaint(tmp_path):
     scaffold(tmp_path, "mine", "minimal", None)
     scaffold(tmp_path, "1", "vllm", "git+https://example.org/stepcheck@c0ffee")
     project.write("stepcheck/action.yml", (CHECKOUT / "action.yml").read_text())
-    [manual] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/how-to/gating.md").read_text(), re.S)
+    [manual] = re.findall(
+        r"```yaml\n(.*?)```", (CHECKOUT / "docs/how-to/gating.md").read_text(), re.S
+    )
     local = re.sub(r"uses: \S+/stepcheck@\S+", "uses: ./stepcheck", manual)
     assert local != manual
     project.write(".github/workflows/manual.yml", local)

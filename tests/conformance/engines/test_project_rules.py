@@ -17,7 +17,9 @@ from tests.project import CHECKOUT
 
 BRIEF = "--stepcheck-scenarios=60", "--stepcheck-no-corpus"
 MANUAL = dict(
-    re.findall(r"```\w+\n# (\S+)\n(.*?)```", (CHECKOUT / "docs/tutorial/start.md").read_text(), re.S)
+    re.findall(
+        r"```\w+\n# (\S+)\n(.*?)```", (CHECKOUT / "docs/tutorial/start.md").read_text(), re.S
+    )
 )
 SERVED = "exec:" + shlex.join([sys.executable, "-m", "stepcheck", "serve", "--engine=mine.py:Mine"])
 ALIGNED = """

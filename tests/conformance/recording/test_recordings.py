@@ -20,7 +20,9 @@ from tests.project import CHECKOUT
 from tests.unusual.scenarios import draw_scenario
 
 SAMPLES = CHECKOUT / "tests/compatibility/format-1"
-[MANUAL] = re.findall(r"```jsonl\n(.*?)```", (CHECKOUT / "docs/how-to/recordings.md").read_text(), re.S)
+[MANUAL] = re.findall(
+    r"```jsonl\n(.*?)```", (CHECKOUT / "docs/how-to/recordings.md").read_text(), re.S
+)
 
 
 def check(file, status=0):
