@@ -7,6 +7,21 @@ from stepcheck.scenarios.model import VOCABULARY
 from stepcheck_spec.records import Config, Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
+DRAWN = {
+    Feature.ABORT,
+    Feature.NAMESPACE,
+    Feature.STOP_TOKEN,
+    Feature.CHUNKED_PREFILL,
+    Feature.PREFIX_CACHE,
+    Feature.CACHE_RESET,
+    Feature.PRIORITY,
+    Feature.OVERLAP,
+    Feature.DRAFTS,
+    Feature.DATA_PARALLEL,
+    Feature.OVERSIZE,
+}
+"""It stays as it is when features are added, so that it remains a fixed point of comparison."""
+
 
 def uniform(target: Target, random: Random) -> Scenario:
     """One to eight requests, with only the features that the engine declares."""

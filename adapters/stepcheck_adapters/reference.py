@@ -18,7 +18,19 @@ class Reference(Engine):
     """Mixed batches, decodes first."""
 
     profile = Profile(
-        features=frozenset(Feature),
+        features={
+            Feature.ABORT,
+            Feature.NAMESPACE,
+            Feature.STOP_TOKEN,
+            Feature.CHUNKED_PREFILL,
+            Feature.PREFIX_CACHE,
+            Feature.CACHE_RESET,
+            Feature.PRIORITY,
+            Feature.OVERLAP,
+            Feature.DRAFTS,
+            Feature.DATA_PARALLEL,
+            Feature.OVERSIZE,
+        },
         promises=_UNDER_EVERY_POLICY | {"decode-first", "work-conserving", "bounded-wait"},
     )
 

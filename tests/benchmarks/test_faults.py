@@ -10,7 +10,7 @@ from benchmarks.faults import CATALOGUE
 from benchmarks.faults.bases import Opaque, Uncounted
 from benchmarks.faults.notation import CACHE, MINIMAL
 from benchmarks.faults.patch import Edit, edited, patched_engine, source_of
-from benchmarks.uniform import uniform
+from benchmarks.uniform import DRAWN, uniform
 from examples.minimal_engine import MinimalEngine
 from stepcheck.engines.target import Target
 from stepcheck.run.runner import play
@@ -66,11 +66,11 @@ def test_an_edit_must_reach_the_engine():
 
 
 @pytest.mark.parametrize("base", [Reference, PhasedReference, MinimalEngine, Uncounted, Opaque])
-def test_uniform_uses_all_declared_features_and_no_others(base):
+def test_uniform_uses_the_declared_features_that_it_knows_and_no_others(base):
     target, random, used = Target("base", base), Random(0), set()
     for _ in range(30):
         scenario = uniform(target, random)
         assert target.objection(scenario) is None
         assert play(base, scenario).violation is None
         used |= target.features_of(scenario)
-    assert used == base.profile.features
+    assert used == base.profile.features & DRAWN

@@ -8,7 +8,7 @@ from stepcheck.run.runner import play
 from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.shapes import Shape
-from stepcheck_spec.rules.catalogue import CORE
+from stepcheck_spec.rules.catalogue import applicable
 from tests import unusual
 from tests.unusual.scenarios import draw_scenario
 
@@ -37,4 +37,4 @@ def test_no_false_alarm(engine):
         outcome = play(engine, scenario)
         assert outcome.violation is None, scenario
         exercised |= outcome.exercised
-    assert exercised == {rule.id for rule in CORE} - out_of_reach(engine)
+    assert exercised == {rule.id for rule in applicable(engine.profile)} - out_of_reach(engine)

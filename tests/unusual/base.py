@@ -1,4 +1,4 @@
-"""A correct engine with every feature, cut into small methods for others to override.
+"""A correct engine with many features, cut into small methods for others to override.
 
 It shares no code with the reference scheduler or with the checker.
 """
@@ -9,11 +9,17 @@ from math import ceil
 
 from attrs import evolve
 
-from stepcheck import Batch, Engine, Feature, Output, Profile, Request, Row, Step
+from stepcheck import Batch, Engine, Output, Profile, Request, Row, Step
+
+
+FEATURES = {
+    *("abort", "namespace", "stop_token", "chunked_prefill", "prefix_cache", "cache_reset"),
+    *("priority", "overlap", "drafts", "data_parallel", "oversize"),
+}
 
 
 def features_but(*missing, **profile):
-    return Profile(features=set(Feature) - set(missing), **profile)
+    return Profile(features=FEATURES - set(missing), **profile)
 
 
 @dataclass(eq=False)
