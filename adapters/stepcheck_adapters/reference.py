@@ -22,6 +22,7 @@ class Reference(Engine):
             Feature.ABORT,
             Feature.NAMESPACE,
             Feature.STOP_TOKEN,
+            Feature.SEVERAL_STOP_TOKENS,
             Feature.CHUNKED_PREFILL,
             Feature.PREFIX_CACHE,
             Feature.CACHE_RESET,

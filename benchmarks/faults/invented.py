@@ -139,8 +139,8 @@ FAULTS = (
         [
             Edit(
                 STATE,
-                "if token == self.request.stop_token:",
-                "if token == sampled.tokens[-1] == self.request.stop_token:",
+                "if token in self.stop_tokens:",
+                "if token == sampled.tokens[-1] and token in self.stop_tokens:",
             )
         ],
         {"output"},

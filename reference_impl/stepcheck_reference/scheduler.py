@@ -64,7 +64,9 @@ class Scheduler:
         if len(request.prompt) + request.max_tokens > Engine.largest_request(self.config):
             self._outputs.append(Output(request.id, finish=Finish.REJECTED))
             return
-        state = RequestState(request, place=(self.order(request), next(self._arrivals)))
+        place = self.order(request), next(self._arrivals)
+        stops = request.stop_token, *request.stop_tokens, *self.config.stop_tokens
+        state = RequestState(request, place, frozenset(stops))
         self._open[request.id] = state
         self._queues.add(state)
 

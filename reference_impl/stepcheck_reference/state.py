@@ -14,6 +14,8 @@ class RequestState:
     request: Request
     place: tuple[int, int]
     """Its urgency, then its arrival. Both queues are sorted by it."""
+    stop_tokens: frozenset[int | None] = frozenset()
+    """Its own, and the engine's."""
     output: list[int] = Factory(list)
     drafts: tuple[int, ...] = ()
     """Guesses at what follows `output`."""
@@ -66,7 +68,7 @@ class RequestState:
         reported = len(self.output)
         for token in sampled.tokens:
             self.output.append(token)
-            if token == self.request.stop_token:
+            if token in self.stop_tokens:
                 self.finish = Finish.STOP
                 break
             if len(self.output) == self.request.max_tokens:

@@ -41,6 +41,7 @@ class Feature(StrEnum):
     ABORT = "abort"
     NAMESPACE = "namespace"
     STOP_TOKEN = "stop_token"
+    SEVERAL_STOP_TOKENS = "several_stop_tokens"
     CHUNKED_PREFILL = "chunked_prefill"
     PREFIX_CACHE = "prefix_cache"
     CACHE_RESET = "cache_reset"
@@ -108,6 +109,13 @@ class Config:
     ranks: int = field(default=1, validator=ge(1), metadata=belongs_to(Feature.DATA_PARALLEL))
     options: Mapping[str, Any] = field(default=FrozenDict(), converter=mapping)
     """The engine's own settings, as JSON scalars. A missing one means the engine's default."""
+    stop_tokens: tuple[int, ...] = field(
+        default=(),
+        converter=sequence,
+        kw_only=True,
+        metadata=belongs_to(Feature.SEVERAL_STOP_TOKENS),
+    )
+    """Each of these ends any request, as a model's end-of-sequence tokens do."""
 
 
 @frozen
@@ -123,6 +131,13 @@ class Request:
     namespace: str | None = field(default=None, metadata=belongs_to(Feature.NAMESPACE))
     """A cache salt or a LoRA: equal prefixes share KV only within one namespace."""
     rank: int = field(default=0, validator=ge(0), metadata=belongs_to(Feature.DATA_PARALLEL))
+    stop_tokens: tuple[int, ...] = field(
+        default=(),
+        converter=sequence,
+        kw_only=True,
+        metadata=belongs_to(Feature.SEVERAL_STOP_TOKENS),
+    )
+    """Each of these ends it too, beside `stop_token` and those of the config."""
 
 
 @frozen(init=False)

@@ -41,6 +41,7 @@ class VLLM(Engine):
         features={
             Feature.ABORT,
             Feature.STOP_TOKEN,
+            Feature.SEVERAL_STOP_TOKENS,
             Feature.CHUNKED_PREFILL,
             Feature.PREFIX_CACHE,
             Feature.NAMESPACE,
@@ -89,7 +90,7 @@ class VLLM(Engine):
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
             return
         core = self._cores[request.rank]
-        message = _core_request(request, arrival_time=next(self._clock))
+        message = _core_request(request, self.config, arrival_time=next(self._clock))
         core.input_queue.put_nowait((Message.ADD, core.preprocess_add_request(message)))
         if self.config.ranks > 1:
             for core in self._cores:
@@ -136,13 +137,17 @@ def _raised_in_scheduler(error: Exception) -> bool:
     return any(isinstance(frame.f_locals.get("self"), SchedulerInterface) for frame, _ in frames)
 
 
-def _core_request(request: Request, arrival_time: float) -> EngineCoreRequest:
-    stop_tokens = [] if request.stop_token is None else [request.stop_token]
+def _core_request(request: Request, config: Config, arrival_time: float) -> EngineCoreRequest:
+    own = [token for token in (request.stop_token, *request.stop_tokens) if token is not None]
+    sampling = SamplingParams(max_tokens=request.max_tokens, stop_token_ids=own)
+    if config.stop_tokens:  # The first stands for the tokenizer's, and all for the model's.
+        of_the_model = {"eos_token_id": list(config.stop_tokens)}
+        sampling.update_from_generation_config(of_the_model, config.stop_tokens[0])
     return construct(
         EngineCoreRequest,
         request_id=request.id,
         prompt_token_ids=list(request.prompt),
-        sampling_params=SamplingParams(max_tokens=request.max_tokens, stop_token_ids=stop_tokens),
+        sampling_params=sampling,
         arrival_time=arrival_time,
         priority=request.priority,
         cache_salt=request.namespace,

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from heapq import nlargest
 from pathlib import Path
@@ -133,7 +133,6 @@ class LLM:
         self, scheduler: Scheduler, requests: list[Request], progress: Callable[[float], object]
     ) -> Iterator[list[int]]:
         """Step until every rank is done. All hear all the news, so all stop at the same step."""
-        stops = self.model.config.eos_token_ids
         backlog = deque(request for request in requests if request.rank == self.rank)
         answers: dict[str, list[int]] = {request.id: [] for request in requests}
         unfinished = {request.id: request.max_tokens for request in requests}
@@ -145,7 +144,7 @@ class LLM:
                 while backlog and len(submitted) < 2 * scheduler.config.max_batch_requests:
                     submitted.add(backlog[0].id)
                     scheduler.submit(backlog.popleft())
-                for news in self._gather("outputs", _step(scheduler, stops)):
+                for news in self._gather("outputs", _step(scheduler)):
                     for id, tokens, ended in news:
                         answers[id] += tokens
                         left -= unfinished[id] if ended else len(tokens)
@@ -174,8 +173,7 @@ class LLM:
         if limits.num_blocks and length > limits.num_blocks * limits.block_size:
             room = f"a pool of {limits.num_blocks:,} blocks of {limits.block_size:,}"
             raise FitError(f"{needs} do not fit in {room}", index)
-        stop_token = next(iter(model.eos_token_ids), None)
-        return Request(id, prompt, max_tokens, stop_token, rank=index % self.ranks)
+        return Request(id, prompt, max_tokens, rank=index % self.ranks)
 
     def _config(self, requests: list[Request]) -> Config:
         limits = self.limits
@@ -193,6 +191,7 @@ class LLM:
             overlap=int(on_gpu) if limits.overlap is None else limits.overlap,
             draft_tokens=limits.draft_tokens,
             ranks=self.ranks,
+            stop_tokens=self.model.config.eos_token_ids,
         )
 
     def _pool(self, longest: list[int]) -> int:
@@ -220,20 +219,10 @@ def _ids(prompts: Sequence[str]) -> Iterator[str]:
         yield sha256(ascii((prompt, seen[prompt])).encode()).hexdigest()[:16]
 
 
-def _step(scheduler: Scheduler, stops: Collection[int]) -> list[tuple[str, list[int], bool]]:
-    """Take a step, and say who got which tokens, and whether they were the last.
-
-    A request has one stop token, and a model may have several. The others end it by an abort.
-    """
-    news: list[tuple[str, list[int], bool]] = []
-    for output in scheduler.step().outputs:
-        tokens = list(output.tokens)
-        end = next((place + 1 for place, token in enumerate(tokens) if token in stops), None)
-        if end and not output.finish:
-            scheduler.abort(output.request_id)
-        if tokens:
-            news.append((output.request_id, tokens[:end], bool(end or output.finish)))
-    return news
+def _step(scheduler: Scheduler) -> list[tuple[str, list[int], bool]]:
+    """Take a step, and say who got which tokens, and whether they were the last."""
+    outputs = scheduler.step().outputs
+    return [(each.request_id, list(each.tokens), bool(each.finish)) for each in outputs]
 
 
 def _memory(device: torch.device) -> int:
