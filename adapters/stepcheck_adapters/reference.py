@@ -6,10 +6,11 @@ from attrs import define, evolve, field
 
 from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_reference import Collective, Mixed, Phased, Policy, Scheduler, Static
+from stepcheck_reference.pause import Pause
 from stepcheck_reference.votes import Quorum
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Profile
-from stepcheck_spec.records import Config, Feature, Request, Step, Vote
+from stepcheck_spec.records import Config, Feature, PauseMode, Request, Step, Vote
 
 _UNDER_EVERY_POLICY = frozenset({"fcfs", "priority-order", "prefix-reuse"})
 
@@ -31,6 +32,7 @@ class Reference(Engine):
             Feature.DRAFTS,
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
+            Feature.PAUSE,
         },
         promises=_UNDER_EVERY_POLICY | {"decode-first", "work-conserving", "bounded-wait"},
     )
@@ -44,25 +46,40 @@ class Reference(Engine):
             )
             for rank in range(config.ranks)
         ]
+        self._pauses: list[Pause] = []
 
     def policy(self) -> Policy:
         """A new policy, for one rank. Override it to put your own under the suite."""
         return Mixed()
 
+    @property
+    def _ranks(self) -> Sequence[Scheduler | Pause]:
+        """What takes each rank's calls now."""
+        return self._pauses or self.schedulers
+
     def submit(self, request: Request) -> None:
-        self.schedulers[request.rank].submit(request)
+        self._ranks[request.rank].submit(request)
 
     def abort(self, request_id: str) -> None:
-        for scheduler in self.schedulers:
-            scheduler.abort(request_id)
+        for rank in self._ranks:
+            rank.abort(request_id)
 
     def reset_cache(self) -> bool:
         if not all(scheduler.idle for scheduler in self.schedulers):
             return False
         return all(scheduler.reset_cache() for scheduler in self.schedulers)
 
+    def pause(self, mode: str) -> bool:
+        self._pauses = [Pause(scheduler, PauseMode(mode)) for scheduler in self.schedulers]
+        return True
+
+    def resume(self) -> None:
+        for pause in self._pauses:
+            pause.resume()
+        self._pauses = []
+
     def step(self) -> Step:
-        results = self.lockstep.run([scheduler.step for scheduler in self.schedulers])
+        results = self.lockstep.run([rank.step for rank in self._ranks])
         steps = [step for step in results if step is not None]
         if len(steps) < len(results):  # The ranks fell out of lockstep, as the executor has seen.
             return Step()
@@ -139,4 +156,5 @@ def _merge(steps: list[Step]) -> Step:
         [output for step in steps for output in step.outputs],
         [free for step in steps for free in step.free_blocks or ()],
         {id: why for step in steps for id, why in step.excluded.items()},
+        paused_ranks=[rank for step in steps for rank in step.paused_ranks],
     )

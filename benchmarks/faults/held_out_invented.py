@@ -219,8 +219,8 @@ FAULTS = (
         [
             Edit(
                 ADAPTER,
-                "for scheduler in self.schedulers:\n            scheduler.abort",
-                "self.schedulers[0].abort",
+                "for rank in self._ranks:\n            rank.abort",
+                "self._ranks[0].abort",
             )
         ],
         LEAKED | {"fcfs", "priority-order"},

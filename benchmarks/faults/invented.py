@@ -9,6 +9,7 @@ from benchmarks.faults.notation import (
     LEAKED,
     MINIMAL,
     MISPLACED,
+    PAUSE,
     PLAN,
     POLICIES,
     QUEUES,
@@ -22,6 +23,8 @@ from benchmarks.faults.patch import Edit, Fault
 from examples.minimal_engine import MinimalEngine
 from stepcheck.scenarios.model import continuation
 from stepcheck_adapters.reference import PhasedReference, Reference
+from stepcheck_spec.records import PauseMode
+from stepcheck_spec.scenario import Pause
 
 FAULTS = (
     Fault(
@@ -440,5 +443,13 @@ FAULTS = (
         ],
         {"no-crash"},
         case(ask(2, 2), ask(1, at=1), blocks=2),
+    ),
+    Fault(
+        "first_idle_rank_pauses_all",
+        "A pause that should wait completes as soon as any one rank has drained.",
+        Reference,
+        [Edit(PAUSE, "Quorum.ALL", "Quorum.ANY")],
+        {"pause"},
+        case(ask(2, 6), ranks=2, pauses=(Pause(1, PauseMode.WAIT),)),
     ),
 )

@@ -5,13 +5,14 @@ from typing import Any, TypeAlias
 
 from stepcheck.scenarios.model import continuation
 from stepcheck_spec.records import Config
-from stepcheck_spec.scenario import Scenario, ScriptedRequest
+from stepcheck_spec.scenario import Pause, Scenario, ScriptedRequest
 
 ADAPTER = "stepcheck_adapters.reference"
 BLOCKS = "stepcheck_reference.blocks"
 CACHE = "stepcheck_reference.cache"
 MINIMAL = "examples.minimal_engine"
 ORDER = "stepcheck_reference.order"
+PAUSE = "stepcheck_reference.pause"
 PLAN = "stepcheck_reference.plan"
 POLICIES = "stepcheck_reference.policies"
 QUEUES = "stepcheck_reference.queues"
@@ -71,8 +72,10 @@ def case(
     blocks: int = 32,
     model_len: int = 64,
     resets: tuple[int, ...] = (),
+    pauses: tuple[Pause, ...] = (),
     **switches: Any,
 ) -> Scenario:
     """A scenario in which only the limits that are named are tight."""
     config = Config(budget, seats, block_size, blocks, model_len, **switches)
-    return Scenario(config, [request(number) for number, request in enumerate(requests)], resets)
+    numbered = [request(number) for number, request in enumerate(requests)]
+    return Scenario(config, numbered, resets, pauses=pauses)

@@ -76,6 +76,10 @@ class Scheduler:
             state.finish = Finish.ABORTED
             self._report(state, Output(request_id, finish=Finish.ABORTED))
 
+    def abort_all(self) -> None:
+        for request_id in list(self._open):
+            self.abort(request_id)
+
     def reset_cache(self) -> bool:
         """Forget all KV, as new weights require. Only an idle scheduler agrees to."""
         if not self.idle:
@@ -95,6 +99,14 @@ class Scheduler:
             self._apply(self._launches.popleft())
         outputs, self._outputs = tuple(self._outputs), []
         return Step(outputs, (self._queues.cache.pool.free,), excluded)
+
+    def settle(self) -> Step:
+        """Take the results of all batches in flight, and launch none. The device is then idle."""
+        for _ in range(len(self._launches)):
+            oldest = self._launches.popleft()
+            self._apply(oldest)
+        told, self._outputs = self._outputs, []
+        return Step(told, [self._queues.cache.pool.free])
 
     def _reclaim(self) -> None:
         """Take back the seats and blocks of the requests that have ended."""

@@ -61,6 +61,17 @@ class Engine:
             f"{type(self).__name__} declares 'cache_reset' but does not define reset_cache()"
         )
 
+    def pause(self, mode: str) -> bool:
+        """Begin to pause, or return False if you lack this `PauseMode`. For the feature `pause`.
+
+        Do not wait for it to complete. Steps go on, and say so in `paused_ranks`.
+        """
+        raise AdapterError(f"{type(self).__name__} declares 'pause' but does not define pause()")
+
+    def resume(self) -> None:
+        """Go on after a pause that has completed. Needed for the feature `pause`."""
+        raise AdapterError(f"{type(self).__name__} declares 'pause' but does not define resume()")
+
     def step(self) -> Step:
         """Make one turn of the engine's loop, on every rank. It is also called when idle."""
         raise AdapterError(f"{type(self).__name__} does not define step()")

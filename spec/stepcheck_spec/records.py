@@ -52,6 +52,7 @@ class Feature(StrEnum):
     """Ranks in lockstep, not independent replicas."""
     OVERSIZE = "oversize"
     """The engine ends a request that can never fit."""
+    PAUSE = "pause"
 
 
 class Kind(StrEnum):
@@ -69,6 +70,16 @@ class Finish(StrEnum):
     LENGTH = "length"
     ABORTED = "aborted"
     REJECTED = "rejected"
+
+
+class PauseMode(StrEnum):
+    """What a pause does with the requests that are open when it begins."""
+
+    KEEP = "keep"
+    """They stand still, and go on after it."""
+    ABORT = "abort"
+    WAIT = "wait"
+    """Those that are running go on to their end first."""
 
 
 class Reason(StrEnum):
@@ -262,3 +273,7 @@ class Step:
     """One count per rank: free plus evictable."""
     excluded: Mapping[str, Exclusion] = field(default=FrozenDict(), converter=_exclusions)
     votes: tuple[Vote, ...] = field(default=(), converter=sequence, kw_only=True)
+    paused_ranks: tuple[int, ...] = field(
+        default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.PAUSE)
+    )
+    """The ranks on which a pause has completed, so that their weights may change."""

@@ -7,7 +7,7 @@ from attrs.validators import ge, optional
 
 from stepcheck_spec.converters import sequence
 from stepcheck_spec.fields import HOLDS_STEPS, belongs_to
-from stepcheck_spec.records import Config, Feature, Request
+from stepcheck_spec.records import Config, Feature, PauseMode, Request
 
 _REQUEST_FIELDS = tuple(fields_dict(Request))
 _request_values = attrgetter(*_REQUEST_FIELDS)
@@ -31,6 +31,19 @@ class ScriptedRequest(Request):
 
 
 @frozen
+class Pause:
+    """The client pauses the engine, waits until that has completed, and later resumes it."""
+
+    at: int = field(validator=ge(0), metadata=HOLDS_STEPS)
+    """The step before which it begins, unless an earlier pause is still under way then."""
+    mode: PauseMode = field(default=PauseMode.KEEP, converter=PauseMode)
+    lasts: int = field(default=0, validator=ge(0))
+    """The steps from its completion to the resume."""
+    reset: bool = field(default=False, metadata=belongs_to(Feature.CACHE_RESET))
+    """On completion the client resets the cache, as new weights require."""
+
+
+@frozen
 class Scenario:
     """Before a step come its arrivals in order, then its aborts, then its actions.
 
@@ -43,3 +56,6 @@ class Scenario:
         default=(), converter=sequence, metadata=belongs_to(Feature.CACHE_RESET) | HOLDS_STEPS
     )
     note: str = field(default="", eq=False)
+    pauses: tuple[Pause, ...] = field(
+        default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.PAUSE)
+    )

@@ -26,7 +26,7 @@ from stepcheck_adapters import defects
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_spec.events import Entered, Ran, Stepped
 from stepcheck_spec.features.cache_reset import CacheReset
-from stepcheck_spec.scenario import ScriptedRequest
+from stepcheck_spec.scenario import Pause, ScriptedRequest
 from tests.events import Events
 from tests.project import Project
 
@@ -227,3 +227,14 @@ def test_a_subclass_starts_from_a_passing_run_and_a_new_bug_still_fails(tmp_path
     assert project.with_verdict("known") == {"kv-integrity", "no-crash", "progress"}
     assert project.suite("--stepcheck-scenarios=100", engine="mine.py:Leaky")[0] == 1
     assert "kv-integrity" in project.with_verdict("fail")
+
+
+@pytest.mark.parametrize("mode", ["keep", "abort", "wait"])
+@pytest.mark.parametrize("changes", [{}, {"overlap": 1, "draft_tokens": 2}, {"ranks": 2}])
+def test_a_pause_completes_and_new_weights_void_the_cache(mode, changes):
+    scenario = crowd(prefix_cache=True, options={"reset_running_requests": True}, **changes)
+    events = conforming(evolve(scenario, pauses=[Pause(2, mode, lasts=2, reset=True)]))
+    ranks = tuple(range(scenario.config.ranks))
+    assert sum(step.paused_ranks == ranks for step in events.steps) == 3
+    assert events.of(CacheReset) == [CacheReset(True)]
+    assert events.outputs("a")[-1].finish == ("aborted" if mode == "abort" else "length")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
 from types import SimpleNamespace
 from typing import Any
@@ -25,12 +26,27 @@ class Core(core.EngineCoreProc):
         super().__init__(config, True, "", lambda _: executor, False)
         self.process_input_queue_block = False
         self._turns = iter([False])
+        self._pausing: list[Future[None] | None] = []
+        """During a pause, what `pause_scheduler` returned: None if it had completed at once."""
 
     def turn(self) -> None:
         """Run the body of the busy loop once."""
         self._turns = iter([True, False])
         with suppress(SystemExit):
             self.run_busy_loop()
+
+    def begin_pause(self, mode: str) -> None:
+        self._process_input_queue()  # A pause waits its turn behind earlier messages.
+        self._pausing = [self.pause_scheduler(mode, clear_cache=False)]
+
+    def has_paused(self) -> bool:
+        """Raises what the pause has raised, as it would reach the client."""
+        return any(each is None or (each.done() and not each.result()) for each in self._pausing)
+
+    def end_pause(self) -> None:
+        self._process_input_queue()
+        self._pausing = []
+        self.resume_scheduler()
 
     def take_outputs(self) -> Iterator[EngineCoreOutput]:
         while not self.output_queue.empty():

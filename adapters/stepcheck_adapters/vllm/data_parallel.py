@@ -42,10 +42,13 @@ class ProcessGroup:
         return self.ranks
 
     def allreduce(self, tensors: list[torch.Tensor], options: Any) -> _Done:
-        if options.reduceOp != ReduceOp.SUM:
+        takes_the_most = options.reduceOp == ReduceOp.MAX
+        if not takes_the_most and options.reduceOp != ReduceOp.SUM:
             raise AdapterError(f"The adapter has no all-reduce with {options.reduceOp}")
         (tensor,) = tensors
-        tensor.copy_(torch.stack(self.member.all_gather("all-reduce", tensor.clone())).sum(0))
+        name = "all-reduce-max" if takes_the_most else "all-reduce"
+        values = torch.stack(self.member.all_gather(name, tensor.clone()))
+        tensor.copy_(values.amax(0) if takes_the_most else values.sum(0))
         return _Done()
 
 

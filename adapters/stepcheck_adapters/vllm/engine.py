@@ -51,6 +51,7 @@ class VLLM(Engine):
             Feature.DRAFTS,
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
+            Feature.PAUSE,
         },
         waivers={"dp-step-type": "vLLM has no step types: each rank mixes prefills and decodes."},
         options=configs.OPTIONS,
@@ -119,12 +120,24 @@ class VLLM(Engine):
         return all(resets)
 
     @calling(RELEASE)
+    def pause(self, mode: str) -> bool:
+        self._deliver_aborts()
+        for core in self._cores:
+            core.begin_pause(mode)
+        return True
+
+    @calling(RELEASE)
+    def resume(self) -> None:
+        self._lockstep.run([core.end_pause for core in self._cores])
+
+    @calling(RELEASE)
     def step(self) -> Step:
         self._lockstep.run([core.turn for core in self._cores])
         self._deliver_aborts()
         outputs, self._refusals = self._refusals, []
         outputs += [_output(output) for core in self._cores for output in core.take_outputs()]
-        return Step(outputs, [core.free_blocks() for core in self._cores])
+        paused = [rank for rank, core in enumerate(self._cores) if core.has_paused()]
+        return Step(outputs, [core.free_blocks() for core in self._cores], paused_ranks=paused)
 
     @calling(RELEASE)
     def close(self) -> None:

@@ -77,7 +77,7 @@ class ModelExecutor:
         return [1 << 30]
 
     def _nothing_to_do(self, *arguments: object) -> None:
-        """There is no device to set up."""
+        """There is no device to set up, or to wait for."""
 
-    register_failure_callback = set_kv_cache_layout = _nothing_to_do
+    register_failure_callback = set_kv_cache_layout = collective_rpc = _nothing_to_do
     initialize_from_config = compile_or_warm_up_model = _nothing_to_do

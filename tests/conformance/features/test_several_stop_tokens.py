@@ -53,7 +53,13 @@ def test_a_recording_may_end_on_a_token_that_its_header_names(tmp_path, named, s
     output = {"request_id": "a", "tokens": [END_OF_TEXT], "finish": "stop"}
     lines = [
         {"format": 1, "config": {**limits, "max_model_len": 8, **named}},
-        {"event": "submitted", "id": "a", "prompt": [7], "max_tokens": 5, "stop_token": END_OF_TURN},
+        {
+            "event": "submitted",
+            "id": "a",
+            "prompt": [7],
+            "max_tokens": 5,
+            "stop_token": END_OF_TURN,
+        },
         {"event": "ran", "rows": [row]},
         {"event": "stepped", "outputs": [output]},
         {"event": "end"},

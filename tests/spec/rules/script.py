@@ -65,11 +65,15 @@ def free(*counts):
     return Step(free_blocks=counts)
 
 
+def paused(*ranks):
+    return Step(paused_ranks=ranks or [0])
+
+
 def exclude(**reasons):
     return Step(excluded=reasons)
 
 
-def replay(requests, *steps, resets=(), voids=True, promises=(), waivers=(), **config):
+def replay(requests, *steps, resets=(), pauses=(), voids=True, promises=(), waivers=(), **config):
     """The outcome of the given steps, whether or not they serve the requests to the end.
 
     A step is a list. Its batches and collectives run in order, and then its bare rows as one batch.
@@ -91,6 +95,12 @@ def replay(requests, *steps, resets=(), voids=True, promises=(), waivers=(), **c
         def reset_cache(self):
             return voids
 
+        def pause(self, mode):
+            return True
+
+        def resume(self):
+            pass
+
         def step(self):
             items = next(script, None)
             if items is None:
@@ -99,7 +109,7 @@ def replay(requests, *steps, resets=(), voids=True, promises=(), waivers=(), **c
 
     watcher = _Watcher()
     with suppress(_ScriptOver):
-        play(Scripted, Scenario(evolve(CONFIG, **config), requests, resets), watcher)
+        play(Scripted, Scenario(evolve(CONFIG, **config), requests, resets, pauses=pauses), watcher)
     outcome = outcome_of(watcher.checker)
     assert watcher.checker.over or next(script, None) is None, "the run ended before the script"
     return outcome
