@@ -149,8 +149,23 @@ class Report:
             command = replay_command(path, self.results.engine, self.settings.python, model)
             requests, steps = len(finding.scenario.requests), finding.violation.step + 1
             size = f"{count(requests, 'request')}, {count(steps, 'step')}"
-            parts.append(f"{finding.story}\nSmallest scenario: {size}. Run it again:  {command}")
+            again = f"Smallest scenario: {size}. Run it again:  {command}"
+            parts.append("\n".join([finding.story, again, *self._upgrade_note(finding)]))
         return printable("\n\nThe rule is also broken in another way:\n".join(parts))
+
+    def _upgrade_note(self, finding: Finding) -> list[str]:
+        """An inherited profile gains features with an upgrade, while the engine is the same."""
+        if not (baseline := self.results.baseline):
+            return []
+        gained = finding.traits & (self.results.profile.features - baseline.features)
+        if not gained:
+            return []
+        return [
+            f"This failure uses {', '.join(sorted(gained))}, which was not checked when "
+            f"{baseline.index} was written. So it may be an old defect that an upgrade of "
+            "stepcheck has brought to light, since a subclass inherits the features of a built-in "
+            "adapter. To live with it, run the suite again with --stepcheck-accept=REASON."
+        ]
 
     def _known(self, entries: list[tuple[Known, Finding | None]], exercised: int) -> Result:
         if fixed := [self._fixed(known) for known, finding in entries if finding is None]:

@@ -16,10 +16,15 @@ from stepcheck import AdapterError
 from stepcheck.engines.registry import find_engine
 from stepcheck.engines.target import Target
 from stepcheck.failures.known import is_built_in
+from stepcheck.generators.scenario import generate
 from stepcheck.run.runner import play
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.scenarios import scenario_file
+from stepcheck.scenarios.choices import Choices
+from stepcheck.scenarios.loads import TINY
+from stepcheck.scenarios.shapes import Shape
 from stepcheck_adapters.reference import PhasedReference
+from stepcheck_adapters.stdio.process import Process
 from tests.adapters.stdio.support import ABORTS, FROM_ENGINE, FROM_SUITE, SCHEMA, connected, tap
 from tests.project import CHECKOUT
 from tests.unusual.scenarios import draw_scenario
@@ -55,6 +60,41 @@ def test_the_reference_plays_alike_and_keeps_to_the_schema(monkeypatch):
     validate(traffic[::7] + traffic[:1] + [each for each in traffic if b"reset" in each[0]])
     calls = {json.loads(line).get("call") for pair in traffic for line in pair}
     assert calls >= {"abort", "reset_cache", "run", "collective"}
+
+
+def test_a_pause_and_further_stop_tokens_cross_over(monkeypatch):
+    traffic = tap(monkeypatch)
+    shape = Shape(on={"pause", "several_stop_tokens", "cache_reset"}, load=TINY)
+    with connected(f"{SERVE} reference-phased", CHECKOUT) as engine:
+        for seed in range(6):
+            scenario = generate(Target("served", engine), Choices(seed), shape)
+            assert play(engine, scenario) == play(PhasedReference, scenario)
+    validate(traffic)
+    assert {"pause", "resume"} <= {json.loads(line).get("call") for line, _ in traffic}
+
+
+def test_a_features_keys_pass_only_to_and_from_an_engine_that_declares_it(project, monkeypatch):
+    project.engine("pass")
+    traffic = tap(monkeypatch)
+    with connected("mine.py:Mine", project.root, sys.executable) as engine:
+        assert play(engine, ABORTS).violation is None
+    lines = b"".join(line for pair in traffic for line in pair)
+    assert b'"stop_token"' in lines
+    assert b"stop_tokens" not in lines and b"pause" not in lines
+
+
+def test_the_server_passes_over_keys_that_it_does_not_know(project, monkeypatch):
+    project.engine("pass")
+    exchange = Process.exchange
+
+    def from_a_later_suite(self, line, *arguments):
+        for record in (b'"config":{', b'"request":{'):
+            line = line.replace(record, record + b'"of_tomorrow":[1],')
+        return exchange(self, line, *arguments)
+
+    monkeypatch.setattr(Process, "exchange", from_a_later_suite)
+    with connected("mine.py:Mine", project.root, sys.executable) as engine:
+        assert play(engine, ABORTS).violation is None
 
 
 def test_fit_and_known_entries_cross_over(project, monkeypatch):

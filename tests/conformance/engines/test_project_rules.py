@@ -96,6 +96,23 @@ def test_an_exception_in_a_rule_is_no_verdict_on_the_engine(project, engine):
     assert not (project.root / ".stepcheck/report.json").exists()
 
 
+def test_a_rule_can_be_waived_and_can_have_a_search_of_its_own(project):
+    project.engine("pass")
+    with_rules(
+        project,
+        Rare="""id = 'rare'
+    from stepcheck import Shape
+    strains = [Shape(config={'max_batch_requests': 4321})]
+    def on_step(self, step):
+        if self.config.max_batch_requests == 4321: self.fail('reached')""",
+    )
+    assert project.suite(*BRIEF)[0] == 1
+    assert project.with_verdict("fail") == {"rare"}
+    project.engine("profile = evolve(MinimalEngine.profile, waivers={'rare': 'on purpose'})")
+    assert project.suite(*BRIEF)[0] == 0
+    assert project.with_verdict("waived") == {"rare"}
+
+
 def test_the_engine_never_sees_that_exception():
     seen = []
 

@@ -157,3 +157,23 @@ def test_a_bad_baseline_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(InputError) as raised:
         baseline.load(tmp_path)
     assert message in str(raised.value)
+
+
+def test_a_failure_that_comes_with_an_inherited_feature_says_so(project):
+    engine = """
+    from attrs import evolve
+    from stepcheck_adapters.reference import Reference
+
+    class Mine(Reference):
+        profile = evolve(Reference.profile, features=Reference.profile.features - {})
+
+        def resume(self):
+            pass
+    """
+    project.write("mine.py", engine.replace("{}", "{'pause'}"))
+    assert project.suite(*BRIEF, "--stepcheck-accept=before the upgrade")[0] == 0
+    project.write("mine.py", engine.replace("{}", "set()"))
+    status, output = project.suite(*BRIEF)
+    assert status == 1
+    assert "This failure uses pause, which was not checked when" in output
+    assert "--stepcheck-accept=REASON" in output
