@@ -1,6 +1,7 @@
 """What a release has promised. The samples are never edited: a new format gets a new folder."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -15,13 +16,40 @@ from stepcheck_adapters.reference import PhasedReference
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Ran, Submitted
 from tests.command import stepcheck
-from tests.project import Project
+from tests.project import CHECKOUT, Project
 
 SAMPLES = Path(__file__).with_name("format-1")
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert current_surface() == PINNED.read_text(), "it may only grow; run scripts/surface.py"
+    advice = "run scripts/surface.py; a line that goes or changes needs its entry in CHANGELOG.md"
+    assert current_surface() == PINNED.read_text(), advice
+
+
+def user_docs():
+    """The pages for those who change stepcheck itself show private names, and promise none."""
+    pages = [CHECKOUT / "README.md", CHECKOUT / "spec/SPEC.md", *CHECKOUT.glob("docs/**/*.md")]
+    for_contributors = "architecture.md", "add-a-feature.md"
+    return "\n".join(page.read_text() for page in pages if page.name not in for_contributors)
+
+
+def test_nothing_is_pinned_that_the_user_docs_never_show():
+    shown = set(re.findall(r"[\w-]+", user_docs()))
+    # What stands before a bracket, and the optional parameters. The others are passed by position.
+    words = re.findall(r"[\w-]+", re.sub(r"\(.*", "", current_surface()))
+    words += re.findall(r"(\w+)=\.\.\.", current_surface())
+    assert set(words) - shown == set()
+
+
+def test_every_name_that_the_user_docs_import_is_pinned():
+    pinned = {line.partition("(")[0] for line in current_surface().splitlines()}
+    imports = re.findall(r"from (stepcheck[\w.]*) import (\([^)]*|[\w, *]+)", user_docs())
+    imported = {
+        f"{module}.{name}"
+        for module, names in imports
+        for name in re.findall(r"[\w*]+", re.sub(r" as \w+", "", names))
+    }
+    assert imported - pinned == set(), "add them to SHOWN in scripts/surface.py"
 
 
 def keys(value, path=""):
