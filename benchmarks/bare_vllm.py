@@ -25,7 +25,7 @@ def rows_and_seconds(workload: Workload, config: Config) -> tuple[int, float]:
             now = max(now, workload.arrivals[sent])
         arrivals = []
         while sent < len(workload) and workload.arrivals[sent] <= now:
-            message = _core_request(workload.request(sent, 1), arrival_time=sent)
+            message = _core_request(workload.request(sent, 1), config, arrival_time=sent)
             arrivals.append(core.preprocess_add_request(message)[0])
             sent += 1
 

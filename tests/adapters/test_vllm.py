@@ -41,6 +41,7 @@ DEFECTS = {
         "vllm-0.27.1-negative-token-count": None,
         "vllm-0.35.0-draft-padding-assertion": "no-crash",
         "vllm-0.35.0-draft-padding-stall": "progress",
+        "vllm-0.35.0-second-eos-ignored": "output",
         "vllm-0.35.0-unwritten-prefix-hit": "kv-integrity",
     },
 }
@@ -238,3 +239,9 @@ def test_a_pause_completes_and_new_weights_void_the_cache(mode, changes):
     assert sum(step.paused_ranks == ranks for step in events.steps) == 3
     assert events.of(CacheReset) == [CacheReset(True)]
     assert events.outputs("a")[-1].finish == ("aborted" if mode == "abort" else "length")
+
+
+def test_a_core_in_its_own_process_stops_at_the_second_end_of_sequence_token():
+    scenario = scenario_file.load(defects.FOLDER / "vllm-0.35.0-second-eos-ignored.json")
+    events = conforming(evolve(scenario, config=evolve(scenario.config, options={})))
+    assert events.outputs("a")[-1].finish == "stop"

@@ -25,6 +25,7 @@ from stepcheck_spec.records import Config, Scalar
 CLIENT_OPTIONS: dict[str, tuple[Scalar, ...]] = {
     "abort_during_forward": (False, True),
     "reset_running_requests": (False, True),
+    "multiprocessing": (True, False),
 }
 """How the adapter calls vLLM. Every other option is a field of `SchedulerConfig`."""
 

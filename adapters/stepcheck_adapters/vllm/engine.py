@@ -4,6 +4,7 @@ import itertools
 import traceback
 from typing import ClassVar
 
+from msgspec import msgpack
 from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.interface import SchedulerInterface
 from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest, FinishReason
@@ -156,6 +157,8 @@ def _core_request(request: Request, config: Config, arrival_time: float) -> Engi
     if config.stop_tokens:  # The first stands for the tokenizer's, and all for the model's.
         of_the_model = {"eos_token_id": list(config.stop_tokens)}
         sampling.update_from_generation_config(of_the_model, config.stop_tokens[0])
+        if config.options.get("multiprocessing", True):  # On its way to the core it is built anew.
+            sampling = msgpack.decode(msgpack.encode(sampling), type=SamplingParams)
     return construct(
         EngineCoreRequest,
         request_id=request.id,

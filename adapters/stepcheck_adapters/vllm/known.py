@@ -21,6 +21,11 @@ def _drafts_in_flight(scenario: Scenario) -> bool:
     return scenario.config.overlap > 0 and scenario.config.draft_tokens > 0
 
 
+def _second_eos_in_process(scenario: Scenario) -> bool:
+    config = scenario.config
+    return len(config.stop_tokens) > 1 and not config.options.get("multiprocessing", True)
+
+
 KNOWN = (
     defect(
         "vllm-0.35.0-unwritten-prefix-hit",
@@ -42,6 +47,12 @@ KNOWN = (
         "a row that is padded with drafts exceeds the whole budget",
         _padding_exceeds_the_budget,
         matching="without a row or an output",
+    ),
+    defect(
+        "vllm-0.35.0-second-eos-ignored",
+        "output",
+        "without multiprocessing, only the first of a model's end-of-sequence tokens stops it",
+        _second_eos_in_process,
     ),
     defect(
         "vllm-0.27.1-draft-padding-cut",
