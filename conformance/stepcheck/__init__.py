@@ -1,4 +1,4 @@
-"""Everything that an adapter or a rule needs.
+"""Everything that an adapter, a rule or a property test needs.
 
 The names load on first use, because pytest imports this package in every run of an environment.
 """
@@ -7,6 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from stepcheck.checking import check as check
+    from stepcheck.checking import load_scenario as load_scenario
+    from stepcheck.files.errors import InputError as InputError
     from stepcheck.scenarios.shapes import Shape as Shape
     from stepcheck_adapters.lockstep import Lockstep as Lockstep
     from stepcheck_spec.engine import Engine as Engine
@@ -28,8 +31,11 @@ if TYPE_CHECKING:
     from stepcheck_spec.records import Vote as Vote
     from stepcheck_spec.rules.own import Rule as Rule
     from stepcheck_spec.scenario import Scenario as Scenario
+    from stepcheck_spec.scenario import ScriptedRequest as ScriptedRequest
 else:
     _HOMES = {
+        "stepcheck.checking": "check load_scenario",
+        "stepcheck.files.errors": "InputError",
         "stepcheck_adapters.lockstep": "Lockstep",
         "stepcheck.scenarios.shapes": "Shape",
         "stepcheck_spec.engine": "Engine Executor",
@@ -39,10 +45,11 @@ else:
         "stepcheck_spec.records": (
             "Batch Config Exclusion Feature Finish Kind Output Request Row Sampled Step Vote"
         ),
-        "stepcheck_spec.scenario": "Scenario",
+        "stepcheck_spec.scenario": "Scenario ScriptedRequest",
     }
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-    __all__ = sorted(_HOME_OF)
+    # An adapter may say `import *` in an interpreter that has neither pytest nor Hypothesis.
+    __all__ = sorted(name for name, home in _HOME_OF.items() if home != "stepcheck.checking")
 
     def __getattr__(name):
         if name not in _HOME_OF:
@@ -50,4 +57,4 @@ else:
         return getattr(import_module(_HOME_OF[name]), name)
 
     def __dir__():
-        return __all__
+        return sorted(_HOME_OF)

@@ -7,6 +7,7 @@ request is drawn as one unit, together with the answer that says that there is a
 
 from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 from hypothesis import strategies as st
@@ -17,6 +18,9 @@ from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.scenario import Scenario
+
+if TYPE_CHECKING:
+    from hypothesis.internal.conjecture.data import ConjectureData
 
 _GRADES = 20
 """Odds are rounded to so many parts."""
@@ -44,14 +48,41 @@ class DrawnChoices(Choices):
             return
         for done in range(high):
             odds = _ODDS_OF_REACHING_THE_FEWEST if done < low else 1 - 1 / (high - done + 1)
-            if not self._draw(_perhaps(odds, draw, done == 0)):
+            if not self._draw(_perhaps(type(self), odds, draw, done == 0)):
                 return
 
 
+class ShrinkableChoices(DrawnChoices):
+    """For a test in which Hypothesis also shrinks.
+
+    A chance is a biased coin here, and not a graded number. The shrinker then has one value to try
+    for it, where it would search for the lowest grade that still says yes.
+    """
+
+    def chance(self, probability: float) -> bool:
+        return self._draw(_coin(min(max(probability, 0.0), 1.0)))
+
+
+class _Coin(st.SearchStrategy[bool]):
+    """`st.booleans` takes no odds."""
+
+    def __init__(self, probability: float) -> None:
+        super().__init__()
+        self._probability = probability
+
+    def do_draw(self, data: "ConjectureData") -> bool:
+        return data.draw_boolean(self._probability)
+
+
+_coin = cache(_Coin)
+
+
 @st.composite
-def _perhaps(draw: st.DrawFn, odds: float, unit: Callable[[], None], surely: bool) -> bool:
+def _perhaps(
+    draw: st.DrawFn, kind: type[DrawnChoices], odds: float, unit: Callable[[], None], surely: bool
+) -> bool:
     """One unit of a repetition. The first is asked about too, so that all units look alike."""
-    if not DrawnChoices(draw).chance(odds) and not surely:
+    if not kind(draw).chance(odds) and not surely:
         return False
     unit()
     return True
