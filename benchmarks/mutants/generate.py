@@ -47,12 +47,12 @@ class Mutant:
         return f"{self.module}:{self.scope}: {self.change}"
 
     @property
-    def variants(self) -> tuple[type[Engine], ...]:
-        """The variants of the reference that run the changed code, the main one first."""
+    def hosts(self) -> tuple[type[Engine], ...]:
+        """The adapters of the reference that run the changed code, the main one first."""
         return _VARIANTS.get(self.scope.partition(".")[0], _EVERY_VARIANT)
 
-    def engine(self, variant: type[Engine]) -> type[Engine]:
-        engine = patched_engine(variant, {f"stepcheck_reference.{self.module}": self.source})
+    def engine(self, host: type[Engine]) -> type[Engine]:
+        engine = patched_engine(host, {f"stepcheck_reference.{self.module}": self.source})
         engine.profile = evolve(engine.profile, timeout=_TIMEOUT)
         return engine
 

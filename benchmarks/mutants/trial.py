@@ -32,15 +32,15 @@ class Trial:
 
 
 def try_mutant(mutant: Mutant, seed: int, short: int, long: int | None = None) -> Trial:
-    """A short search on its main variant. With `long`, one on each other, then a long one."""
-    main, *others = mutant.variants
-    rounds = [(main, short)]
+    """A short search on its main host. With `long`, one on each other, then a long one."""
+    main, *others = mutant.hosts
+    searches = [(main, short)]
     if long:
-        rounds += [*((variant, short) for variant in others), (main, long)]
+        searches += [*((host, short) for host in others), (main, long)]
     played = 0
-    for variant, scenarios in rounds:
+    for host, scenarios in searches:
         try:
-            result = hunt(_load(mutant, variant), seed=seed, scenarios=scenarios)
+            result = hunt(_load(mutant, host), seed=seed, scenarios=scenarios)
         except AdapterError:
             return Trial(SET_UP_FAULT, played)
         played += result.scenarios
@@ -49,9 +49,9 @@ def try_mutant(mutant: Mutant, seed: int, short: int, long: int | None = None) -
     return Trial(None, played, differs(mutant.engine(main), main))
 
 
-def _load(mutant: Mutant, variant: type[Engine]) -> type[Engine]:
+def _load(mutant: Mutant, host: type[Engine]) -> type[Engine]:
     try:
-        return mutant.engine(variant)
+        return mutant.engine(host)
     except Exception as error:
         raise AdapterError(f"{mutant.name} cannot be imported") from error
 

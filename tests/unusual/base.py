@@ -11,7 +11,6 @@ from attrs import evolve
 
 from stepcheck import Batch, Engine, Output, Profile, Request, Row, Step
 
-
 FEATURES = {
     *("abort", "namespace", "stop_token", "chunked_prefill", "prefix_cache", "cache_reset"),
     *("priority", "overlap", "drafts", "data_parallel", "oversize"),

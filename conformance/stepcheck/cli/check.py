@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from stepcheck.cli.bar import bar
-from stepcheck.engines.project_rules import listed_rules, with_rules
+from stepcheck.engines.project_rules import listed_rules
 from stepcheck.explain import story
 from stepcheck.files.errors import InputError, printable
 from stepcheck.files.io import open_binary
@@ -27,8 +27,7 @@ from stepcheck_spec.rules.base import Violation, count
 def check(file: Path) -> None:
     """Check the recording in FILE against every rule."""
     with _opened(file) as recording, bar(file.name, total=None) as show:
-        header = recording.header
-        profile = with_rules(header.profile, listed_rules(Path.cwd()))
+        header, profile = recording.header, recording.profile
         largest = header.largest_request or Engine.largest_request(header.config)
         checker = Checker(header.config, largest, profile)
         for event in recording:
@@ -54,7 +53,7 @@ def _opened(path: Path) -> Iterator[Recording]:
     with blaming(path):
         file = open_binary(path, "rb")
     with file:
-        yield Recording(path, file)
+        yield Recording(path, file, listed_rules(Path.cwd()))
 
 
 def _extent(recording: Recording, checker: Checker) -> str:

@@ -1,4 +1,4 @@
-"""`stepcheck explain`: a schedule round by round, with why each request did not run."""
+"""`stepcheck explain`: a schedule step by step, with why each request did not run."""
 
 import re
 import sys

@@ -25,7 +25,7 @@ def finite(context: click.Context, option: click.Parameter, value: float | None)
 
 
 def engine_options(command: Command) -> Command:
-    """Adds the parameters `engine` and `python`, which `Subject.named` takes."""
+    """Adds the parameters `engine` and `python`, which `Target.named` takes."""
     engine = click.option(
         "--engine",
         metavar="NAME",
@@ -36,7 +36,7 @@ def engine_options(command: Command) -> Command:
 
 
 def override_options(command: Command) -> Command:
-    """Adds `engines` and `python`, which `Variant.named` takes, and `fit`, which may be None."""
+    """Adds `engines` and `python`, which `Override.named` takes, and `fit`, which may be None."""
     engines = click.option(
         "--engine",
         "engines",

@@ -1,4 +1,4 @@
-"""Rounds as a Markdown table, with a line for each step and rank."""
+"""Steps as a Markdown table, with a line for each step and rank."""
 
 import re
 from collections.abc import Iterable

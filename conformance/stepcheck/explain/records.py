@@ -1,4 +1,4 @@
-"""What happened in each round of a run. Every renderer reads these records, and no events."""
+"""What happened in each step of a run. Every renderer reads these records, and no events."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -10,7 +10,7 @@ from stepcheck_spec.rules.base import Violation
 
 
 class State(StrEnum):
-    """What a request did in a round."""
+    """What a request did in a step."""
 
     PREFILL = "prefill"
     DECODE = "decode"
@@ -18,7 +18,7 @@ class State(StrEnum):
     PREEMPTED = "preempted"
     IN_FLIGHT = "in flight"
     ENDED = "ended"
-    """It was aborted before the round, or refused in it."""
+    """It was aborted before the step, or refused in it."""
 
 
 @frozen
@@ -37,7 +37,7 @@ class Span:
 
 @define
 class Part:
-    """One request in one round."""
+    """One request in one step."""
 
     request_id: str
     state: State
@@ -70,7 +70,7 @@ class BatchView:
 
 @define
 class Lane:
-    """One rank in one round."""
+    """One rank in one step."""
 
     rank: int
     batches: list[BatchView] = field(factory=list)
@@ -79,7 +79,7 @@ class Lane:
     """The collectives that it entered, in order, with None for each forward pass."""
     copies: list[tuple[int, int]] = field(factory=list)
     blocks: int | None = None
-    """In use after the round."""
+    """In use after the step."""
     counted: bool = False
     """`blocks` is the engine's count. Otherwise it is what the rows name, so a lower bound."""
 

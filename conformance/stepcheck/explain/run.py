@@ -1,4 +1,4 @@
-"""One variant's run of a scenario, with what a reader must know to weigh it."""
+"""One engine's run of a scenario, with what a reader must know to weigh it."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""From a run's events to its rounds. The events may be nonsense: that is what a failure is."""
+"""From a run's events to its steps. The events may be nonsense: that is what a failure is."""
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile

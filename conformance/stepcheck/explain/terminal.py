@@ -1,4 +1,4 @@
-"""Rounds as plain text: one run down the page, or several side by side."""
+"""Steps as plain text: one run down the page, or several side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise

@@ -1,6 +1,6 @@
 """The lines of a recording, as records.
 
-docs/how-to/recordings.md describes them for other writers.
+docs/reference/formats.md describes them for other writers.
 """
 
 from collections.abc import Mapping

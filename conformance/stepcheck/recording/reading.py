@@ -2,12 +2,13 @@
 
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from attrs import asdict, astuple
 
+from stepcheck.engines.project_rules import with_rules
 from stepcheck.engines.target import profile_problems
 from stepcheck.files import json_file
 from stepcheck.files.errors import InputError
@@ -28,6 +29,7 @@ from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped
 from stepcheck_spec.features.catalogue import ACTIONS
 from stepcheck_spec.plain import read, without_defaults
 from stepcheck_spec.records import Batch, Exclusion, Request, Row, Sampled, Step
+from stepcheck_spec.rules.own import Listed
 
 MAX_BYTES = 64 * 2**30
 MAX_REQUESTS = 5_000_000
@@ -41,7 +43,8 @@ _ENDED_TABLES = 1024
 class Recording:
     """An open file. Its events can be read once."""
 
-    def __init__(self, path: Path, file: BinaryIO) -> None:
+    def __init__(self, path: Path, file: BinaryIO, rules: Sequence[Listed] = ()) -> None:
+        """`rules` are the project's own, which the header may waive."""
         self.line = 0
         """The number of the latest line that was read."""
         self.ended = False
@@ -60,6 +63,9 @@ class Recording:
         with blaming(path):
             require(first is not None, "there is no header: the file is empty or cut off")
             self.header = _header(first)
+            self.profile = with_rules(self.header.profile, rules)
+            for problem in profile_problems(self.profile):
+                raise ValueError(f"header: {problem}")
 
     @property
     def place(self) -> str:
@@ -179,6 +185,4 @@ class Recording:
 def _header(value: Any) -> Header:
     header = read(Header, json_file.body(value, "a recording's header", FORMAT), "header")
     scenario_file.config_from_json(without_defaults(header.config))
-    for problem in profile_problems(header.profile):
-        raise ValueError(f"header: {problem}")
     return header

@@ -91,7 +91,8 @@ class WorkConserving(Rule):
         "idle": (
             "If the requests that may hold blocks fit the seats, and the pool at full length, and "
             "the budget has room for the next row of each request left out, then none is left out, "
-            "unless it had a row or was submitted in the last `overlap` steps."
+            "unless it had a row or was submitted in the last `overlap` steps. That row is taken "
+            "with every draft, and with no prefix hit."
         ),
     }
     exercised_when = "two or more open requests fitted the seats and the pool"

@@ -108,9 +108,14 @@ def test_a_rule_can_be_waived_and_can_have_a_search_of_its_own(project):
     )
     assert project.suite(*BRIEF)[0] == 1
     assert project.with_verdict("fail") == {"rare"}
+    project.write("rare.json", (project.root / ".stepcheck/rare.json").read_text())
     project.engine("profile = evolve(MinimalEngine.profile, waivers={'rare': 'on purpose'})")
     assert project.suite(*BRIEF)[0] == 0
     assert project.with_verdict("waived") == {"rare"}
+    replay = "replay", "rare.json", "--engine=mine.py:Mine", "--record=run.jsonl"
+    assert project.run("stepcheck", *replay)[0] == 0
+    status, output = project.run("stepcheck", "check", "run.jsonl")
+    assert (status, "Broken but waived: rare" in output) == (0, True), output
 
 
 def test_the_engine_never_sees_that_exception():
