@@ -14,6 +14,12 @@ inputs:
   python:
     description: The interpreter that has your engine. Unless it has stepcheck, this version is installed.
     default: python
+  hypothesis:
+    description: The version of Hypothesis to install with it. The scenarios depend on this.
+    default: 6.179.0
+  base:
+    description: The base revision, as for --stepcheck-base. What conforms there must conform here.
+    default: ""
   working-directory:
     description: The folder with your pyproject.toml.
     default: .
@@ -40,6 +46,8 @@ runs:
         STEPCHECK_TESTS: ${{ inputs.tests }}
         STEPCHECK_FLAGS: ${{ inputs.flags }}
         STEPCHECK_PYTHON: ${{ inputs.python }}
+        STEPCHECK_HYPOTHESIS: ${{ inputs.hypothesis }}
+        STEPCHECK_BASE: ${{ inputs.base }}
         STEPCHECK_REPORT: ${{ inputs.report }}
       run: |
         if [[ -z "$STEPCHECK_ENGINE" ]]; then
@@ -47,19 +55,21 @@ runs:
           exit 2
         fi
         if ! "$STEPCHECK_PYTHON" -P -c 'import stepcheck.plugin' 2>/dev/null; then
-          "$STEPCHECK_PYTHON" -m pip install "$GITHUB_ACTION_PATH" pytest-xdist
+          "$STEPCHECK_PYTHON" -m pip install "$GITHUB_ACTION_PATH" pytest-xdist \
+            "hypothesis==$STEPCHECK_HYPOTHESIS"
         fi
         mkdir -p -- "$STEPCHECK_REPORT"
         summary="$STEPCHECK_REPORT/summary.md"
-        rm -f -- "$summary"
+        is_ours() { [[ -f "$summary" && "$(head -c 14 -- "$summary")" == "## stepcheck: " ]]; }
+        if is_ours; then rm -- "$summary"; fi
         echo "report=$(cd -- "$STEPCHECK_REPORT" && pwd)" >> "$GITHUB_OUTPUT"
 
         status=0
         PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} $STEPCHECK_FLAGS" "$STEPCHECK_PYTHON" -m pytest \
-          "$STEPCHECK_TESTS" --stepcheck-engine="$STEPCHECK_ENGINE" \
+          "$STEPCHECK_TESTS" --stepcheck-engine="$STEPCHECK_ENGINE" --stepcheck-base="$STEPCHECK_BASE" \
           --stepcheck-report="$STEPCHECK_REPORT" --junitxml="$STEPCHECK_REPORT/junit.xml" || status=$?
 
-        if [[ ! -f "$summary" ]]; then
+        if ! is_ours; then
           echo "## stepcheck: no verdict. The log has the cause." >> "$GITHUB_STEP_SUMMARY"
           echo "::error::The suite gave no verdict."
           exit $((status ? status : 2))

@@ -103,7 +103,13 @@ def _from_suite(suite: _Side) -> Iterator[Schema]:
         calls[action.method] = {name: fields[name].type for name in action.parameters()}
     for call, kinds in calls.items():
         keys = {key: suite.value(kind) for key, kind in kinds.items()}
-        yield suite.line("call", call, messages.Done, **keys)
+        line = suite.line("call", call, messages.Done, **keys)
+        if "config" in keys:
+            line["properties"] |= {
+                "stock": suite.value(bool),
+                "cures": suite.value(tuple[int, ...]),
+            }
+        yield line
     yield suite.line("reply", "run", results=suite.value(tuple[Sampled, ...]))
     yield suite.line("reply", "collective")
 

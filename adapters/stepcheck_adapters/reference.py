@@ -19,6 +19,7 @@ class Reference(Engine):
     """Mixed batches, decodes first."""
 
     profile = Profile(
+        tried_on={"stepcheck_reference": ()},
         features={
             Feature.ABORT,
             Feature.NAMESPACE,

@@ -7,6 +7,10 @@ and turns the verdict into a result or an exception. docs/how-to/property-tests.
 """
 
 import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from os import PathLike
 from pathlib import Path
 
@@ -18,11 +22,15 @@ from stepcheck.files.errors import InputError
 from stepcheck.run.deadline import outside_the_deadline
 from stepcheck.run.history import Run, answers_of, steps_of
 from stepcheck.run.in_process import InProcess, Trace
+from stepcheck.run.sandbox import Sandbox
 from stepcheck.scenarios import scenario_file
-from stepcheck.search.excuses import excuse_for
+from stepcheck.search import live
+from stepcheck.search.comparisons import Comparisons
+from stepcheck.search.excuses import Excuses
 from stepcheck.search.harness import Harness
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.profile import Known
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _PLAYED_ALONE = (
@@ -43,16 +51,18 @@ def check(engine: type[Engine] | str, scenario: Scenario) -> Run:
         target = target_for(engine)
         _refuse_unless_playable(target, scenario)
         player = InProcess(target.engine)
-        harness = Harness(target, player)
-        results, known = harness.play(scenario), None
-        for finding in (played.finding for played in results if played.finding):
-            trace = player.traces[finding.scenario]
-            known = excuse_for(target, finding)
-            if known is None:
-                _blame_the_adapter_if_it_never_starts(harness, finding, trace)
-                raise AssertionError(_story(finding, trace, scenario)) from trace.error
+        results = Harness(target, player).play_once(scenario)
+        if any(played.new for played in results) and (entries := _live_defects(target)):
+            with _no_debugger(), Comparisons(target) as comparisons:
+                excuses = Excuses(target, entries, comparisons)
+                results = Harness(target, player, excuses).play_once(scenario)
+        for finding in (played.new[0] for played in results if played.new):
+            trace = player.traces[finding.scenario, finding.past]
+            _blame_the_adapter_if_it_never_starts(Harness(target, player), finding, trace)
+            raise AssertionError(_story(finding, trace, scenario)) from trace.error
 
-        outcome, events = results[-1].outcome, player.traces[scenario].events
+        known = next((known for played in results for known, _ in played.excused), None)
+        outcome, events = results[-1].outcome, player.traces[scenario, frozenset()].events
         return Run(
             scenario=scenario,
             steps=tuple(steps_of(events)),
@@ -67,6 +77,24 @@ def check(engine: type[Engine] | str, scenario: Scenario) -> Run:
 def load_scenario(path: str | PathLike[str]) -> Scenario:
     """Read a scenario file, such as one that the suite wrote for a failure."""
     return scenario_file.load(Path(path))
+
+
+@cache
+def _live_defects(target: Target) -> list[Known]:
+    """Replayed once, when first needed. That is in a sandbox, since one may hang the engine."""
+    entries = live.for_this_release(target, target.profile.known)
+    with _no_debugger(), Sandbox(target.engine) as sandbox:
+        return [known for known in entries if live.shown(target, sandbox, known)]
+
+
+@contextmanager
+def _no_debugger() -> Iterator[None]:
+    """Nobody could answer a `breakpoint()` in a sandbox, which inherits this hook."""
+    hook, sys.breakpointhook = sys.breakpointhook, lambda *args, **kwargs: None
+    try:
+        yield
+    finally:
+        sys.breakpointhook = hook
 
 
 def _refuse_unless_playable(target: Target, scenario: Scenario) -> None:
@@ -93,4 +121,5 @@ def _blame_the_adapter_if_it_never_starts(harness: Harness, finding: Finding, tr
 
 def _story(finding: Finding, trace: Trace, asked_for: Scenario) -> str:
     told = story.tell(finding.violation, finding.scenario.config, trace.events)
+    told = f"{told}\n{finding.why_new}".rstrip()
     return told if finding.scenario == asked_for else f"{told}\n{_PLAYED_ALONE}"

@@ -1,6 +1,7 @@
 """The pytest plugin. Every pytest run of an environment loads it, so it imports next to nothing."""
 
 import math
+import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from stepcheck.report.verdicts import Report
 
 _SESSION = pytest.StashKey["Session"]()
+_PATH_AT_START = pytest.StashKey[list[str]]()
 
 
 def positive(text: str) -> float:
@@ -72,6 +74,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="The baseline's folder (default conformance/baseline/ENGINE, if there is one).",
     )
+    add(
+        "--stepcheck-base",
+        metavar="REVISION",
+        help="A git ref, an interpreter or an engine: what conforms there must conform here.",
+    )
     parser.addini("stepcheck_engine", "The engine to check when --engine is not given.")
 
 
@@ -89,6 +96,12 @@ def pytest_load_initial_conftests(
     if args[flags[0]] in (*unknown, *known.file_or_dir):
         for at in flags:
             args[at] = args[at].replace("--engine", "--stepcheck-engine", 1)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[_PATH_AT_START] = list(sys.path)
+    if config.option.stepcheck_engine:  # The suite must then run, even if nothing collects it.
+        _session(config)
 
 
 def pytest_pycollect_makeitem(collector: pytest.Collector, name: str) -> list[pytest.Item] | None:
@@ -135,5 +148,5 @@ def _session(config: pytest.Config) -> "Session":
     from stepcheck.pytest_run.session import Session
 
     if _SESSION not in config.stash:
-        config.stash[_SESSION] = Session(config)
+        config.stash[_SESSION] = Session(config, config.stash[_PATH_AT_START])
     return config.stash[_SESSION]

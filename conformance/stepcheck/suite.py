@@ -1,4 +1,4 @@
-"""The conformance suite: one test for each rule, and one for the baseline.
+"""The conformance suite: one test for each rule, one for the baseline and one for the evidence.
 
 To run it in your own repository, put `from stepcheck.suite import *` in a test file.
 
@@ -10,15 +10,21 @@ import pytest
 
 from stepcheck.report.verdicts import Report
 
-__all__ = ["STEPCHECK_RULES", "test_baseline"]
+__all__ = ["STEPCHECK_RULES", "test_baseline", "test_evidence"]
 
 STEPCHECK_RULES = None
 """In its place the plugin collects `test_token_budget` and so on, and a project's own rules."""
 
 
 def test_baseline(stepcheck_report: Report) -> None:
-    """The engine has dropped no feature, which would pass by being checked less."""
+    """The adapter has dropped no feature and narrowed no range, to pass by being checked less."""
     if not stepcheck_report.results.baseline:
         pytest.skip("there is no baseline; --stepcheck-accept=REASON writes one")
-    if drift := stepcheck_report.drift():
+    if drift := stepcheck_report.failures().get("baseline"):
         pytest.fail(drift, pytrace=False)
+
+
+def test_evidence(stepcheck_report: Report) -> None:
+    """Enough was played, and judged to its end, for the other tests' passes to mean something."""
+    if shortfall := stepcheck_report.failures().get("evidence"):
+        pytest.fail(shortfall, pytrace=False)

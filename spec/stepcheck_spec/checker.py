@@ -1,9 +1,11 @@
 """Feeds a run's events to the rules, and charges the run to the first one that it breaks."""
 
+from collections.abc import Collection
 from functools import cache
 
 from attrs import evolve
 
+from stepcheck_spec.aftermath import after_effects, is_among, is_final
 from stepcheck_spec.events import (
     Aborted,
     Action,
@@ -30,7 +32,10 @@ _ENDING_THE_RUN = frozenset(rule.id for rule in CORE if rule.ends_the_run)
 class Checker:
     """Judges one run. It does no I/O, and knows nothing of how the events came about."""
 
-    def __init__(self, config: Config, largest_request: int, profile: Profile) -> None:
+    def __init__(
+        self, config: Config, largest_request: int, profile: Profile, past: Collection[str] = ()
+    ) -> None:
+        """It looks past the violations whose codes are in `past`, and past their after-effects."""
         self.ledger = Ledger(config, largest_request, profile.patience, AMENDMENTS)
         self.violation: Violation | None = None
         self.waived: set[str] = set()
@@ -38,6 +43,9 @@ class Checker:
         self.over = False
         """Once this is set, further events are ignored."""
         self._waivers = profile.waivers
+        self._past = set(past)
+        self._spoilt: set[str] = set()
+        """The rules that were no longer judged before anything had exercised them."""
         rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
         self._rules = [rule(self.ledger) for rule in rules]
         self._watchers = watchers(profile, config)
@@ -50,7 +58,7 @@ class Checker:
     def exercised(self) -> frozenset[str]:
         """The rules that could have failed so far."""
         own = [watcher.id for watcher in self._watchers if watcher.rule.exercised]
-        return frozenset([rule.id for rule in self._rules if rule.exercised] + own)
+        return frozenset([rule.id for rule in self._rules if rule.exercised] + own) - self._spoilt
 
     def feed(self, event: Event) -> None:
         if self.over:
@@ -103,6 +111,11 @@ class Checker:
         if violation.rule in self._waivers:
             self.waived.add(violation.rule)
             self.over |= violation.rule in _ENDING_THE_RUN
+        elif is_among(violation, self._past):
+            if effects := after_effects(violation) - self._past:
+                self._spoilt |= effects - self.exercised
+                self._past |= effects
+            self.over |= is_final(violation)
         else:
             self.violation = violation
             self.over = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
+from typing import Any
 
 from attrs import field, frozen
 
@@ -12,19 +13,28 @@ from stepcheck_spec.scenario import Scenario
 
 @frozen
 class Known:
-    """A defect that is understood, and reported as `known` without failing the run."""
+    """A defect that is understood, and reported as `known` without failing the run.
+
+    With a `cure`, it excuses the failures that the cure mends, under whichever rule. Without one,
+    it excuses by symptom, and must be narrowed by `when` or `matching`.
+    """
 
     rule: str
+    """The rule that its scenario breaks."""
     reason: str
     scenario: str | PathLike[str]
     """A file that shows it."""
     when: Callable[[Scenario], bool] | None = None
-    """The scenarios that can show it. Without this, it covers every failure of its rule."""
+    """The scenarios that can show it."""
     matching: str = field(default="", kw_only=True)
     """A regular expression that the failure's message or traceback must contain."""
+    cure: type | None = field(default=None, kw_only=True)
+    """A subclass of the adapter, or a mixin for it, that mends this defect and nothing else."""
+    releases: str = field(default="", kw_only=True)
+    """Those that have the defect, as pip would name them: `vllm>=0.27.1,<0.28`."""
 
 
-def _choices(options: Mapping[str, Iterable[Scalar]]) -> FrozenDict[str, tuple[Scalar, ...]]:
+def _choices(options: Mapping[str, Iterable[Any]]) -> FrozenDict[str, tuple[Any, ...]]:
     return FrozenDict(
         {
             name: tuple(sorted(values, key=repr) if isinstance(values, set | frozenset) else values)
@@ -49,3 +59,7 @@ class Profile:
     timeout: float = 60
     """In seconds, for one call."""
     known: tuple[Known, ...] = field(default=(), converter=sequence)
+    tried_on: Mapping[str, tuple[str, ...]] = field(
+        default=FrozenDict(), converter=_choices, kw_only=True
+    )
+    """The engine's package, and those of its versions that the adapter has been tried on."""

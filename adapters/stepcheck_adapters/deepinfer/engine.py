@@ -38,6 +38,7 @@ class DeepInfer(Engine):
         # A request may wait a whole interval to be voted on.
         patience=envs.DEEPINFER_PREFILL_ANY_ATTEMPT_INTERVAL + 8,
         known=KNOWN,
+        tried_on={"deepinfer": ("0.1.0",)},
     )
 
     @classmethod

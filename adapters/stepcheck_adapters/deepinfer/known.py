@@ -1,10 +1,14 @@
 """The defects of DeepInfer's scheduler. docs/reference/findings.md traces each to its cause.
 
-All come from one design: between its chunks a request goes back to `waiting`, with its blocks.
+All come from one design: between its chunks a request goes back to `waiting`, with its blocks. The
+scheduler is compiled, so there are no cures, and each defect has an entry for each rule it breaks.
 """
+
+from functools import partial
 
 from stepcheck_adapters.deepinfer.configs import largest_request
 from stepcheck_adapters.defects import defect, outgrows_the_pool
+from stepcheck_spec.profile import Known
 from stepcheck_spec.records import Config, Request
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
@@ -54,40 +58,42 @@ def _preempts_among_chunks(scenario: Scenario) -> bool:
     return any(len(each) > 1 for each in _chunked_queues(scenario)) and outgrows_the_pool(scenario)
 
 
+_ABORT_LEAKS = "a request that is aborted between chunks keeps its blocks and its state slot"
+_WATERMARK = (
+    "the blocks of part-prefilled requests lift usage past the watermark, so none continues"
+)
+_known = partial(Known, matching=_STALL, releases="deepinfer==0.1.0")
+
 KNOWN = (
-    defect(
-        "deepinfer-0.1.0-abort-between-chunks",
+    _known(
         "reclaim",
-        "a request that is aborted between chunks keeps its blocks and its state slot",
+        _ABORT_LEAKS,
+        defect("deepinfer-0.1.0-abort-between-chunks"),
         _aborts_among_chunks,
         matching=f"blocks? in use|{_STALL}",
     ),
-    defect(
-        "deepinfer-0.1.0-abort-between-chunks-stall",
+    _known(
         "progress",
-        "a request waits for what another kept when it was aborted between chunks",
+        _ABORT_LEAKS,
+        defect("deepinfer-0.1.0-abort-between-chunks-stall"),
         _aborts_among_chunks,
-        matching=_STALL,
     ),
-    defect(
-        "deepinfer-0.1.0-watermark-stall",
+    _known(
         "progress",
-        "the blocks of part-prefilled requests lift usage past the watermark, so none continues",
+        _WATERMARK,
+        defect("deepinfer-0.1.0-watermark-stall"),
         _chunks_pass_the_watermark,
-        matching=_STALL,
     ),
-    defect(
-        "deepinfer-0.1.0-watermark-stall-last-request",
+    _known(
         "reclaim",
-        "the last request's own blocks lift usage past the watermark, so it does not continue",
+        _WATERMARK,
+        defect("deepinfer-0.1.0-watermark-stall-last-request"),
         _last_request_passes_the_watermark,
-        matching=_STALL,
     ),
-    defect(
-        "deepinfer-0.1.0-preemption-deadlock",
+    _known(
         "progress",
         "a preempted request waits for the blocks of a part-prefilled one, which waits behind it",
+        defect("deepinfer-0.1.0-preemption-deadlock"),
         _preempts_among_chunks,
-        matching=_STALL,
     ),
 )

@@ -1,7 +1,6 @@
 """The smallest scenario for each defect found in a real engine. Every engine plays them all."""
 
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 from stepcheck_spec.profile import Known
@@ -10,15 +9,14 @@ from stepcheck_spec.scenario import Scenario
 FOLDER = Path(__file__).parent
 
 
-def defect(
-    name: str, rule: str, reason: str, when: Callable[[Scenario], bool], matching: str = ""
-) -> Known:
-    """An entry for a built-in adapter's profile.
+def defect(name: str) -> Path:
+    """The scenario for an entry of a built-in adapter's profile."""
+    return FOLDER / f"{name}.json"
 
-    It counts only for an engine on which its scenario still fails. So a release or a subclass that
-    has mended the defect inherits no excuse for it, and is not asked to remove the entry.
-    """
-    return Known(rule, reason, FOLDER / f"{name}.json", when, matching=matching)
+
+def is_built_in(known: Known) -> bool:
+    """Such an entry is not the user's to remove, so it just lapses where its defect is gone."""
+    return Path(known.scenario).parent == FOLDER
 
 
 def outgrows_the_pool(scenario: Scenario) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 from attrs import evolve
 
-from stepcheck_adapters.defects import defect
 from stepcheck_adapters.nano_vllm import fork
+from stepcheck_adapters.nano_vllm.known import KNOWN
 from stepcheck_adapters.nano_vllm.model import Model, without_eos
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
@@ -23,17 +23,8 @@ class NanoVLLM(Engine):
 
     profile = Profile(
         features={Feature.STOP_TOKEN, Feature.CHUNKED_PREFILL, Feature.PREFIX_CACHE},
-        known=[
-            defect(
-                "nano-vllm-0.2.0-decodes-over-budget",
-                "token-budget",
-                "a decode step is limited by max_num_seqs alone, which may exceed the budget",
-                lambda scenario: (
-                    scenario.config.max_batch_requests > scenario.config.max_batch_tokens
-                ),
-                matching=r"tokens \((1 for \S+ \+ )+1 for \S+\)",
-            )
-        ],
+        known=KNOWN,
+        tried_on={"nanovllm": ("0.2.0",)},
     )
 
     @classmethod

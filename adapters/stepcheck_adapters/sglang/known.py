@@ -1,10 +1,16 @@
 """The defects of SGLang's scheduler. docs/reference/findings.md traces each to its cause."""
 
+from typing import Any
+
 from attrs import evolve
+from sglang.srt.managers.scheduler_components import prefill_admission
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
+from stepcheck_adapters.patches import Patch, patching
 from stepcheck_adapters.sglang.configs import PROMPT_MARGIN, ignores_eos
-from stepcheck_spec.records import Request
+from stepcheck_spec.engine import Engine, Executor
+from stepcheck_spec.profile import Known
+from stepcheck_spec.records import Config, Request
 from stepcheck_spec.scenario import Scenario
 
 
@@ -62,34 +68,70 @@ def _aborts_under_pressure(scenario: Scenario) -> bool:
     return aborts and outgrows_the_pool(halved)
 
 
-_STALL = "without a row or an output"
+class _ReservesNoToken(Engine):
+    def __init__(self, config: Config, executor: Executor) -> None:
+        prefill_admission.IGNORE_EOS_RESERVE_TOKENS = 0
+        super().__init__(config, executor)
+
+
+class _RefusesWhatItCannotAdmit(Engine):
+    _ranks: list[Any]
+
+    def __init__(self, config: Config, executor: Executor) -> None:
+        super().__init__(config, executor)
+        longest = (config.num_blocks - 1) * config.block_size - 1
+        for rank in self._ranks:
+            rank.scheduler.max_req_input_len = min(rank.scheduler.max_req_input_len, longest)
+
+
+_rounds_up_the_prompt_alone = patching(
+    Patch(
+        f"{prefill_admission.__name__}:PrefillAdder._paged_input",
+        "self._storage_tokens(prompt_tokens, prefix_tokens=0)",
+        "(prompt_tokens if req.output_ids else "
+        "self._storage_tokens(prompt_tokens, prefix_tokens=0))",
+    )
+)
+_clears_the_flag = patching(
+    Patch(
+        "sglang.srt.managers.scheduler:Scheduler._abort_waiting",
+        "self.request_retirer.abort(",
+        "self.running_batch.batch_is_full = False; self.request_retirer.abort(",
+    )
+)
+_RELEASES = "sglang>=1.0.1"
 
 KNOWN = (
-    defect(
-        "sglang-1.0.1-ignore-eos-admission-stall",
+    Known(
         "progress",
         "with ignore_eos, admission asks for one token more than the clip of max_new_tokens leaves",
+        defect("sglang-1.0.1-ignore-eos-admission-stall"),
         _fixed_length_reaches_the_clip,
-        matching=_STALL,
+        cure=_ReservesNoToken,
+        releases=_RELEASES,
     ),
-    defect(
-        "sglang-1.0.1-ignore-eos-resume-stall",
+    Known(
         "progress",
         "with ignore_eos, a retracted request can cost a page more than when it was admitted",
+        defect("sglang-1.0.1-ignore-eos-resume-stall"),
         _retracts_a_fixed_length_near_the_pool,
-        matching=_STALL,
+        cure=_rounds_up_the_prompt_alone,
+        releases=_RELEASES,
     ),
-    defect(
-        "sglang-1.0.1-long-prompt-admission-stall",
+    Known(
         "progress",
         "a prompt that leaves a page or less of the pool is accepted, and never admitted",
+        defect("sglang-1.0.1-long-prompt-admission-stall"),
         _prompt_leaves_a_page_at_most,
-        matching=_STALL,
+        cure=_RefusesWhatItCannotAdmit,
+        releases=_RELEASES,
     ),
-    defect(
-        "sglang-1.0.1-full-flag-outlives-abort",
+    Known(
         "continuous-admission",
         "batch_is_full stays set after the waiting request that set it is aborted",
+        defect("sglang-1.0.1-full-flag-outlives-abort"),
         _aborts_under_pressure,
+        cure=_clears_the_flag,
+        releases=_RELEASES,
     ),
 )

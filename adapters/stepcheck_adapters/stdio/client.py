@@ -16,7 +16,15 @@ from typing import Any, ClassVar, NoReturn, ParamSpec, TypeVar
 from stepcheck_adapters import defects
 from stepcheck_adapters.stdio.conversation import Conversation
 from stepcheck_adapters.stdio.crashes import RemoteError
-from stepcheck_adapters.stdio.messages import Covered, Done, Fitted, KnownEntry, Largest, reply_to
+from stepcheck_adapters.stdio.messages import (
+    Covered,
+    Declared,
+    Done,
+    Fitted,
+    KnownEntry,
+    Largest,
+    reply_to,
+)
 from stepcheck_adapters.stdio.process import Ended, Process
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.events import Action
@@ -47,13 +55,13 @@ class Remote:
     def ask(self, kind: type[T], call: str, /, **fields: Any) -> T:
         return self.conversation().ask(kind, call, self.hello.profile.timeout, **fields)
 
-    def ask_about(self, kind: type[T], call: str, config: Config) -> T:
+    def ask_about(self, kind: type[T], call: str, config: Config, **keys: object) -> T:
         """The search asks about one config many times. Its repr tells an option 1 from True."""
-        answer: T = self._remembered(kind, call, config, repr(config.options))
+        answer: T = self._remembered(kind, call, config, repr(config.options), **keys)
         return answer
 
-    def _ask_about(self, kind: type, call: str, config: Config, options: str) -> Any:
-        return self.ask(kind, call, config=config)
+    def _ask_about(self, kind: type, call: str, config: Config, _: str, **keys: object) -> Any:
+        return self.ask(kind, call, config=config, **keys)
 
     def _connect(self) -> None:
         process = self._start()
@@ -96,12 +104,20 @@ def _end_with(status: int) -> NoReturn:
 
 class StdioEngine(Engine):
     remote: ClassVar[Remote]
+    stock: ClassVar[bool] = False
+    """It stands for the built-in adapter that the command's own is a subclass of."""
+
+    @classmethod
+    def _which(cls) -> dict[str, object]:
+        """The keys that ask for another engine than the command's own."""
+        cures = tuple(vars(base)["cures"] for base in cls.__mro__ if "cures" in vars(base))
+        return {key: value for key, value in (("stock", cls.stock), ("cures", cures)) if value}
 
     @classmethod
     def fit(cls, config: Config) -> Config:
         if "fit" not in cls.remote.hello.answers:
             return config
-        return cls.remote.ask_about(Fitted, "fit", config).config
+        return cls.remote.ask_about(Fitted, "fit", config, **cls._which()).config
 
     @classmethod
     def largest_request(cls, config: Config) -> int:
@@ -109,13 +125,13 @@ class StdioEngine(Engine):
         cls.remote.conversation()
         if "largest_request" not in cls.remote.hello.answers:
             return super().largest_request(config)
-        return cls.remote.ask_about(Largest, "largest_request", config).tokens
+        return cls.remote.ask_about(Largest, "largest_request", config, **cls._which()).tokens
 
     @_as_if_local
     def __init__(self, config: Config, executor: Executor) -> None:
         super().__init__(config, executor)
         self._conversation = self.remote.conversation()
-        self._conversation.drive(Done, "start", executor, config=config)
+        self._conversation.drive(Done, "start", executor, config=config, **self._which())
 
     @_as_if_local
     def submit(self, request: Request) -> None:
@@ -153,17 +169,28 @@ for _action in ACTIONS:
 
 def engine_of(remote: Remote, folder: Path) -> type[Engine]:
     """The class that stands for a command, whose known scenarios are relative to `folder`."""
-    declared = remote.hello.profile
-    known = [_known(remote, folder, *each) for each in enumerate(declared.known)]
-    profile = Profile(**{**fields_of(declared), "known": known})
-    return type(StdioEngine.__name__, (StdioEngine,), {"remote": remote, "profile": profile})
+
+    def standing_for(declared: Declared, base: type[Engine], stock: bool) -> type[Engine]:
+        known = [_known(remote, folder, *each) for each in enumerate(declared.known)]
+        profile = Profile(**{**fields_of(declared), "known": known})
+        members = {"remote": remote, "profile": profile, "stock": stock}
+        return type(StdioEngine.__name__, (base,), members)
+
+    hello = remote.hello
+    base = standing_for(hello.stock, StdioEngine, stock=True) if hello.stock else StdioEngine
+    return standing_for(hello.profile, base, stock=False)
 
 
 def _known(remote: Remote, folder: Path, index: int, entry: KnownEntry) -> Known:
     def when(scenario: Scenario) -> bool:
         return remote.ask(Covered, "covers", known=index, scenario=scenario).covered
 
-    path = (defects.FOLDER if entry.built_in else folder) / entry.scenario
     return Known(
-        entry.rule, entry.reason, path, when if entry.when else None, matching=entry.matching
+        entry.rule,
+        entry.reason,
+        (defects.FOLDER if entry.built_in else folder) / entry.scenario,
+        when if entry.when else None,
+        matching=entry.matching,
+        cure=type("Cure", (), {"cures": index}) if entry.cure else None,
+        releases=entry.releases,
     )

@@ -1,11 +1,11 @@
 """The suite's half of the dialogue with one process: a call, the engine's own calls, the reply."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from attrs import define, fields_dict
+from attrs import define, evolve, fields_dict
 
 from stepcheck_adapters.stdio.crashes import RemoteError
 from stepcheck_adapters.stdio.messages import Collective, Crash, Fitted, Hello
@@ -57,7 +57,7 @@ class Conversation:
             message = self._exchange(asked, timeout, in_scenario)
             while "call" in message:
                 message = self._exchange(_play_model(message, executor), timeout, in_scenario)
-            result = _failure(message, call) or _result(kind, message, asked)
+            result = _failure(message, call, self.process.hide) or _result(kind, message, asked)
         if isinstance(result, Exception):
             raise result
         return result
@@ -84,7 +84,7 @@ class Conversation:
             raise
 
     def _fault(self, problem: str) -> AdapterError:
-        words = self.process.last_words()
+        problem, words = self.process.hide(problem), self.process.last_words()
         self.process.close()
         return AdapterError(f"{self.name} {problem}{'' if problem.endswith('?') else '.'} {words}")
 
@@ -102,13 +102,14 @@ def _play_model(message: Message, executor: Executor | None) -> Message:
     raise Breach(unknown("call", call[:80], ["run", "collective"]))
 
 
-def _failure(message: Message, call: str) -> Exception | None:
+def _failure(message: Message, call: str, hide: Callable[[str], str]) -> Exception | None:
     if (replied := read(str, message.pop("reply"), "reply")) != call:
         raise Breach(f"it replied to {replied!r:.80} instead")
     if (error := message.pop("error", None)) is not None:
-        return AdapterError(read(str, error, f"{call}.error"))
+        return AdapterError(hide(read(str, error, f"{call}.error")))
     if (crash := message.pop("crash", None)) is not None:
-        return RemoteError.of(read(Crash, crash, f"{call}.crash"))
+        crash = read(Crash, crash, f"{call}.crash")
+        return RemoteError.of(evolve(crash, message=hide(crash.message)))
     return None
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from attrs import field, frozen, make_class
 from attrs.validators import deep_iterable, ge, gt, lt
 
+from stepcheck_adapters.origins import Origin
 from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.errors import unknown
 from stepcheck_spec.events import Action
@@ -34,7 +35,7 @@ def _is_name(record: object, attribute: object, name: str) -> None:
 
 @frozen
 class KnownEntry:
-    """A `Known`, whose predicate stays with the engine."""
+    """A `Known`, whose predicate and cure stay with the engine."""
 
     rule: str
     reason: str
@@ -42,6 +43,8 @@ class KnownEntry:
     matching: str = field(default="", validator=_is_pattern)
     when: bool = False
     built_in: bool = False
+    cure: bool = False
+    releases: str = ""
 
 
 @frozen
@@ -62,6 +65,9 @@ class Hello:
     protocol: int
     profile: Declared = Declared()
     answers: tuple[str, ...] = field(default=(), validator=deep_iterable(_is_optional_call))
+    origins: tuple[Origin, ...] = ()
+    stock: Declared | None = None
+    """For a subclass of a built-in adapter, the profile of that one."""
 
 
 @frozen

@@ -66,7 +66,9 @@ def run_command(
 class Process:
     """It belongs to the process that started it. In a forked child it counts as closed."""
 
-    def __init__(self, start: Starter) -> None:
+    def __init__(self, start: Starter, hide: Callable[[str], str] = str) -> None:
+        """`hide` takes the command's secrets out of whatever it says."""
+        self.hide = hide
         stdin, self._stdin = os.pipe()
         self._stdout, stdout = os.pipe()
         self._stderr, stderr = os.pipe()
@@ -122,7 +124,7 @@ class Process:
         """What to append to a message about this process."""
         with suppress(Breach):
             self._pump(0)
-        lines = _text(self._tail).splitlines()[-_TAIL_LINES:]
+        lines = self._text(self._tail).splitlines()[-_TAIL_LINES:]
         words = "".join(f"\n  | {line}" for line in lines)
         words = f"Its stderr ends:{words}" if words else "Its stderr is empty."
         if self._unread and not self._lines:
@@ -203,12 +205,11 @@ class Process:
 
     def _echo(self) -> None:
         if self._unechoed:
-            print(_text(self._unechoed), end="", file=sys.stderr, flush=True)
+            print(self._text(self._unechoed), end="", file=sys.stderr, flush=True)
             self._unechoed = b""
 
-
-def _text(stderr: bytes) -> str:
-    return _OUR_FRAMES.sub(b"", stderr).decode(errors="replace")
+    def _text(self, stderr: bytes) -> str:
+        return self.hide(_OUR_FRAMES.sub(b"", stderr).decode(errors="replace"))
 
 
 _OPEN: set[Process] = set()

@@ -7,16 +7,19 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from attrs import fields, fields_dict
 
 from stepcheck_adapters import defects
+from stepcheck_adapters.cures import cured, declarer
+from stepcheck_adapters.origins import origins_of
 from stepcheck_adapters.stdio import crashes
-from stepcheck_adapters.stdio.messages import OPTIONAL_CALLS, KnownEntry
+from stepcheck_adapters.stdio.messages import OPTIONAL_CALLS, Declared, KnownEntry
 from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode
+from stepcheck_adapters.threads import ThreadWatch
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Action
@@ -51,15 +54,17 @@ def claim_streams() -> tuple[BinaryIO, BinaryIO]:
 
 class Server:
     def __init__(
-        self, kind: type[Engine], profile: Profile, reader: BinaryIO, writer: BinaryIO
+        self, kind: type[Engine], reader: BinaryIO, writer: BinaryIO, locate: Callable[[Path], Path]
     ) -> None:
-        """`profile` is the class's, with known scenarios at paths that the suite can open."""
-        self._kind, self._profile = kind, profile
+        """`locate` finds the scenario of a known defect."""
+        self._kind, self._locate = kind, locate
         self._reader, self._writer = reader, writer
         self._turn = threading.Lock()
         """Free only while the suite waits in a scenario, which is when any thread may call it."""
         self._engine: Engine | None = None
         self._model: _Model | None = None
+        self._threads = ThreadWatch()
+        self._asked_for = cache(self._engine_for)
 
     def run(self) -> None:
         """Reply to calls until stdin ends."""
@@ -86,7 +91,7 @@ class Server:
             return self._receive()
 
     def _answer(self, message: Message) -> Message:
-        kind = self._kind
+        kind = self._asked_for(message.get("stock", False), tuple(message.get("cures", ())))
         match message["call"], self._engine:
             case "hello", _:
                 return self._hello(message["protocols"])
@@ -97,11 +102,12 @@ class Server:
                 largest = _call(kind.largest_request, _read(Config, message, "config"))
                 return {"tokens": _expect(int, largest, "largest_request")}
             case "covers", _:
-                when = self._profile.known[message["known"]].when
+                when = kind.profile.known[message["known"]].when
                 scenario = _read(Scenario, message, "scenario")
                 return {"covered": not when or bool(_call(when, scenario))}
             case "start", _:
-                self._engine, self._model = None, _Model(self)
+                self._threads.stop()
+                self._engine, self._model, self._threads = None, _Model(self), ThreadWatch()
                 self._engine = self._drive(kind, _read(Config, message, "config"), self._model)
             case "submit", Engine() as engine:
                 self._drive(engine.submit, _read(Request, message, "request"))
@@ -114,10 +120,17 @@ class Server:
             case "close", Engine() as engine:
                 self._engine = None
                 self._drive(engine.close)
+                self._drive(self._threads.wait)
                 self._model = None
             case call, _:
                 raise AdapterError(f"the call {call!r} is unknown, or comes out of order")
         return {}
+
+    def _engine_for(self, stock: bool, cures: tuple[int, ...]) -> type[Engine]:
+        if stock and (built_in := _stock_of(self._kind)):
+            return built_in
+        known = self._kind.profile.known
+        return cured(self._kind, [known[index] for index in cures]) if cures else self._kind
 
     def _act(self, engine: Engine, action: type[Action], message: Message) -> Message:
         types = {field.name: field.type for field in fields(action)}
@@ -128,18 +141,28 @@ class Server:
     def _hello(self, protocols: list[int]) -> Message:
         if PROTOCOL not in protocols:
             raise AdapterError(f"this server speaks version {PROTOCOL}, and the suite {protocols}")
-        profile = self._profile
-        declared = fields_of(profile) | {
-            "timeout": min(profile.timeout, _LONGEST_TIMEOUT),
-            "known": [_entry(known) for known in profile.known],
+        kind, stock = self._kind, _stock_of(self._kind)
+        return {
+            "protocol": PROTOCOL,
+            "profile": self._declared(kind.profile),
+            "answers": [call for call in OPTIONAL_CALLS if _overrides(kind, call)],
+            "origins": origins_of(kind),
+            "stock": stock and self._declared(stock.profile),
         }
-        answers = [call for call in OPTIONAL_CALLS if _overrides(self._kind, call)]
-        return {"protocol": PROTOCOL, "profile": declared, "answers": answers}
+
+    def _declared(self, profile: Profile) -> Message:
+        declared = {name: getattr(profile, name) for name in fields_dict(Declared)}
+        return declared | {
+            "timeout": min(profile.timeout, _LONGEST_TIMEOUT),
+            "known": [_entry(each, self._locate(Path(each.scenario))) for each in profile.known],
+        }
 
     def _drive(self, call: Callable[..., T], *arguments: object) -> T:
         self._turn.release()
         try:
-            return _call(call, *arguments)
+            result = _call(call, *arguments)
+            _call(self._threads.check)
+            return result
         finally:
             self._turn.acquire()
 
@@ -187,12 +210,23 @@ def _overrides(kind: type[Engine], method: str) -> bool:
     return next(base for base in kind.__mro__ if method in vars(base)) is not Engine
 
 
-def _entry(known: Known) -> KnownEntry:
-    path = Path(known.scenario)
-    built_in = path.parent == defects.FOLDER
-    scenario = path.name if built_in else str(path.absolute())
+def _stock_of(kind: type[Engine]) -> type[Engine] | None:
+    """The built-in adapter whose known defects it inherits, unless it is that adapter."""
+    owners = (declarer(kind, each) for each in kind.profile.known if defects.is_built_in(each))
+    return next((owner for owner in owners if owner is not kind), None)
+
+
+def _entry(known: Known, path: Path) -> KnownEntry:
+    built_in = defects.is_built_in(known)
     return KnownEntry(
-        known.rule, known.reason, scenario, known.matching, known.when is not None, built_in
+        known.rule,
+        known.reason,
+        path.name if built_in else str(path.absolute()),
+        known.matching,
+        when=known.when is not None,
+        built_in=built_in,
+        cure=known.cure is not None,
+        releases=known.releases,
     )
 
 

@@ -46,6 +46,7 @@ class Transformers(Engine):
             "streaming": (True, False),
         },
         known=KNOWN,
+        tried_on={"transformers": ("5.27.1",)},
     )
 
     @classmethod

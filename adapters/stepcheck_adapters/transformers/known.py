@@ -1,11 +1,11 @@
 """The defects of continuous batching in transformers.
 
 docs/reference/findings.md traces each to its cause.
-
-Which rule a cancel breaks depends on what else is in the engine, so those have several entries.
 """
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
+from stepcheck_adapters.patches import Patch, patching
+from stepcheck_spec.profile import Known
 from stepcheck_spec.scenario import Scenario
 
 
@@ -25,36 +25,40 @@ def _offloads(scenario: Scenario) -> bool:
     return bool(scenario.config.options.get("offload_blocks")) and outgrows_the_pool(scenario)
 
 
+_PACKAGE = "transformers.generation.continuous_batching"
+_CLEAR = f"{_PACKAGE}.scheduler:Scheduler.clear_cancelled_requests"
+_CANCELS = "cancelled_states.append(state)"
+_RELEASES = "transformers>=5.27.1"
+
 KNOWN = (
-    *(
-        defect(
-            f"transformers-5.27.1-cancel-after-preemption-{symptom}",
-            rule,
-            "a preemption stops admission until a request finishes, and a cancel does not count",
-            _cancels_under_pressure,
-            matching="reason: block_new_requests",
-        )
-        for symptom, rule in (
-            ("hang", "progress"),
-            ("idle", "reclaim"),
-            ("wait", "continuous-admission"),
-        )
+    Known(
+        "progress",
+        "a preemption stops admission until a request finishes, and a cancel does not count",
+        defect("transformers-5.27.1-cancel-after-preemption-hang"),
+        _cancels_under_pressure,
+        cure=patching(Patch(_CLEAR, _CANCELS, f"{_CANCELS}; self.block_new_requests = False")),
+        releases=_RELEASES,
     ),
-    *(
-        defect(
-            f"transformers-5.27.1-cancel-in-flight-{symptom}",
-            rule,
-            "async batching hashes the blocks of a request that was cancelled in flight",
-            _cancels_in_flight_with_a_cache,
-            matching=r"KeyError in cache_allocator\.py:mark_complete_blocks",
-        )
-        for symptom, rule in (("crash", "no-crash"), ("idle", "reclaim"))
+    Known(
+        "no-crash",
+        "async batching hashes the blocks of a request that was cancelled in flight",
+        defect("transformers-5.27.1-cancel-in-flight-crash"),
+        _cancels_in_flight_with_a_cache,
+        cure=patching(Patch(_CLEAR, _CANCELS, f"{_CANCELS}; state.status = RequestStatus.FAILED")),
+        releases=_RELEASES,
     ),
-    defect(
-        "transformers-5.27.1-offload-overcommit",
+    Known(
         "no-crash",
         "the host pool counts its free blocks twice, and takes a request that does not fit",
+        defect("transformers-5.27.1-offload-overcommit"),
         _offloads,
-        matching=r"(?s)Cannot pop \d+ leaves.*in _reserve_cpu_blocks",
+        cure=patching(
+            Patch(
+                f"{_PACKAGE}.offloading_manager:OffloadingManager._reserve_cpu_blocks",
+                "sectors_needed = {}",
+                "self._cpu_pool.try_to_free_sectors(); sectors_needed = {}",
+            )
+        ),
+        releases=_RELEASES,
     ),
 )

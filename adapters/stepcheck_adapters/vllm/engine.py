@@ -57,6 +57,7 @@ class VLLM(Engine):
         waivers={"dp-step-type": "vLLM has no step types: each rank mixes prefills and decodes."},
         options=configs.OPTIONS,
         known=KNOWN,
+        tried_on={"vllm": ("0.27.1", *(f"0.{minor}.0" for minor in range(28, 36)))},
     )
 
     @classmethod

@@ -1,6 +1,8 @@
 """The defects of vLLM's scheduler. docs/reference/findings.md traces each to its cause."""
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
+from stepcheck_adapters.patches import Patch, patching
+from stepcheck_spec.profile import Known
 from stepcheck_spec.scenario import Scenario
 
 
@@ -26,46 +28,95 @@ def _second_eos_in_process(scenario: Scenario) -> bool:
     return len(config.stop_tokens) > 1 and not config.options.get("multiprocessing", True)
 
 
+_SCHEDULE = "vllm.v1.core.sched.scheduler:Scheduler.schedule"
+_WITHDRAWS_A_CHUNK = "req_to_new_blocks.pop(preempted_req_id)"
+_PADS = "and num_new_tokens == 1"
+_CAPS_AT_THE_MODEL_LENGTH = "- self.num_sampled_tokens_per_step,\n            )"
+
+_uncaches_a_withdrawn_chunk = patching(
+    Patch(
+        _SCHEDULE,
+        _WITHDRAWS_A_CHUNK,
+        f"{_WITHDRAWS_A_CHUNK}; self.kv_cache_manager.evict_blocks(set("
+        "self.kv_cache_manager.get_block_ids(preempted_req_id)[0]"
+        "[preempted_req.num_computed_tokens // self.block_size:]))",
+    )
+)
+_pads_within_the_threshold = patching(
+    Patch(
+        _SCHEDULE,
+        _PADS,
+        f"{_PADS} and not "
+        "0 < self.scheduler_config.long_prefill_token_threshold <= self.num_spec_tokens",
+    )
+)
+_pads_within_the_budget = patching(
+    Patch(_SCHEDULE, _PADS, f"{_PADS} and self.num_spec_tokens < self.max_num_scheduled_tokens")
+)
+_schedules_no_less_than_nothing = patching(
+    Patch(
+        _SCHEDULE,
+        _CAPS_AT_THE_MODEL_LENGTH,
+        f"{_CAPS_AT_THE_MODEL_LENGTH}; num_new_tokens = max(num_new_tokens, 0)",
+    )
+)
+_updates_the_set_too = patching(
+    Patch(
+        "vllm.sampling_params:SamplingParams.update_from_generation_config",
+        "self.stop_token_ids = list(eos_ids)",
+        "self.stop_token_ids = list(eos_ids); self._stop_token_ids_set = frozenset(eos_ids)",
+    )
+)
+
+_THRESHOLD_CUTS_PADDING = "the long-prefill threshold cuts a row that was padded with drafts"
+
 KNOWN = (
-    defect(
-        "vllm-0.35.0-unwritten-prefix-hit",
+    Known(
         "kv-integrity",
         "a chunk that is preempted in the step that scheduled it stays in the prefix cache",
+        defect("vllm-0.35.0-unwritten-prefix-hit"),
         _preempts_by_priority_with_a_cache,
-        matching="read position",
+        cure=_uncaches_a_withdrawn_chunk,
+        releases="vllm>=0.27.1",
     ),
-    defect(
-        "vllm-0.35.0-draft-padding-assertion",
+    Known(
         "no-crash",
-        "the long-prefill threshold cuts a row that was padded with drafts",
+        _THRESHOLD_CUTS_PADDING,
+        defect("vllm-0.35.0-draft-padding-assertion"),
         _threshold_cuts_padding,
-        matching=r"assert num_new_tokens == 1 \+ self\.num_spec_tokens",
+        cure=_pads_within_the_threshold,
+        releases="vllm>=0.29",
     ),
-    defect(
-        "vllm-0.35.0-draft-padding-stall",
+    Known(
+        "batch-shape",
+        _THRESHOLD_CUTS_PADDING,
+        defect("vllm-0.27.1-draft-padding-cut"),
+        _threshold_cuts_padding,
+        cure=_pads_within_the_threshold,
+        releases="vllm>=0.27.1,<0.29",
+    ),
+    Known(
         "progress",
         "a row that is padded with drafts exceeds the whole budget",
+        defect("vllm-0.35.0-draft-padding-stall"),
         _padding_exceeds_the_budget,
-        matching="without a row or an output",
+        cure=_pads_within_the_budget,
+        releases="vllm>=0.30",
     ),
-    defect(
-        "vllm-0.35.0-second-eos-ignored",
+    Known(
         "output",
         "without multiprocessing, only the first of a model's end-of-sequence tokens stops it",
+        defect("vllm-0.35.0-second-eos-ignored"),
         _second_eos_in_process,
+        cure=_updates_the_set_too,
+        releases="vllm>=0.35",
     ),
-    defect(
-        "vllm-0.27.1-draft-padding-cut",
-        "batch-shape",
-        "the long-prefill threshold cuts the token from a row that was padded with drafts",
-        _threshold_cuts_padding,
-        matching="has no token but drafts",
-    ),
-    defect(
-        "vllm-0.27.1-negative-token-count",
+    Known(
         "batch-shape",
         "a row that is padded up to max_model_len is followed by one of -1 tokens",
+        defect("vllm-0.27.1-negative-token-count"),
         _drafts_in_flight,
-        matching=r"has no token\.",
+        cure=_schedules_no_less_than_nothing,
+        releases="vllm==0.27.1",
     ),
 )

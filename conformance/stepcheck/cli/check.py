@@ -20,6 +20,7 @@ from stepcheck_spec.checker import Checker
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.events import Event, Stepped
 from stepcheck_spec.rules.base import Violation, count
+from stepcheck_spec.rules.batch import BatchShape
 
 
 @click.command()
@@ -36,6 +37,8 @@ def check(file: Path) -> None:
                 break
             if isinstance(event, Stepped):
                 show(checker.ledger.step)
+        # A waived rule may have ended the check, and then it matters whether the run went on.
+        goes_on = checker.over and not checker.violation and next(iter(recording), None) is not None
     if checker.violation:
         click.echo(_story(file, recording, checker.violation))
         click.echo(printable(f"It shows at {recording.place}."))
@@ -43,23 +46,25 @@ def check(file: Path) -> None:
     ledger = checker.ledger
     if not (ledger.step and ledger.submitted):
         raise InputError(f"{file}: there is nothing to check: it has no request or no whole step")
+    if BatchShape.id not in checker.exercised:
+        raise InputError(f"{file}: there is nothing to check: it has no batch with a row")
+    if goes_on or not recording.ended:
+        why = "a waived rule ends the check" if goes_on else "the file is cut off"
+        raise InputError(
+            f"{file}: no rule is broken up to line {recording.line}, where {why}. "
+            "The rest went unchecked, so there is no verdict"
+        )
     size = f"{count(ledger.submitted, 'request')}, {count(ledger.step, 'step')}"
-    verdict = f"{header.engine} conforms{_extent(recording, checker)}: {size}."
+    verdict = f"{header.engine} conforms: {size}."
     click.echo(printable(verdict + caveats(outcome_of(checker), profile)))
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Recording]:
     with blaming(path):
-        file = open_binary(path, "rb")
+        file = open_binary(path)
     with file:
         yield Recording(path, file, listed_rules(Path.cwd()))
-
-
-def _extent(recording: Recording, checker: Checker) -> str:
-    if checker.over:
-        return f" up to line {recording.line}, where a waived rule ends the run"
-    return "" if recording.ended else f" up to line {recording.line}, where the file is cut off"
 
 
 def _story(path: Path, read: Recording, violation: Violation) -> str:

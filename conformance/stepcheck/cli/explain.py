@@ -12,8 +12,9 @@ from stepcheck.engines.overrides import Override
 from stepcheck.explain import html, markdown, terminal
 from stepcheck.explain.run import Explanation, explain_on
 from stepcheck.files.errors import InputError, printable
-from stepcheck.files.io import check_outputs, write_atomically
+from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import blaming
+from stepcheck.files.outputs import EXPLANATION, check_outputs
 from stepcheck.scenarios import scenario_file
 from stepcheck_spec.scenario import Scenario
 
@@ -36,7 +37,7 @@ def explain(
     """Play the scenario in FILE, and say who ran in each step and why the others did not."""
     first, last = _range(steps)
     scenario = scenario_file.load(file)
-    check_outputs([page], file)
+    check_outputs([(page, EXPLANATION)], file)
     overrides = [Override.named(label, Path.cwd(), python) for label in dict.fromkeys(engines)]
     may_fit = len(overrides) > 1 if fit is None else fit
     fitted = [(override, *_take(override, scenario, file, may_fit)) for override in overrides]

@@ -17,7 +17,7 @@ from attrs import asdict
 from stepcheck.cli.bar import bar
 from stepcheck.cli.options import finite, record_option
 from stepcheck.files.errors import InputError, printable
-from stepcheck.files.io import check_outputs
+from stepcheck.files.outputs import RECORDING, check_outputs
 from stepcheck.recording.lines import Header
 from stepcheck.recording.live import RecordedScheduler
 from stepcheck.recording.writing import recording
@@ -103,7 +103,7 @@ def generate(
     Under torchrun each process is a rank. The limits are those of one rank.
     """
     lines = read_prompts(prompts)
-    check_outputs([record], prompts)
+    check_outputs([(record, RECORDING)], prompts)
     _require_extra()
 
     import torch

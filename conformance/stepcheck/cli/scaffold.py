@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import ExitStack
+from importlib.metadata import version
 from os.path import lexists
 from pathlib import Path
 from typing import NamedTuple
@@ -79,7 +80,8 @@ def _shared_files(root: Path) -> dict[Path, str]:
 
 
 def _workflow(name: str, template: str, source: str | None) -> str:
-    steps = _fill("steps.yml", NAME=name, PACKAGES=TEMPLATES[template].packages)
+    packages = TEMPLATES[template].packages
+    steps = _fill("steps.yml", NAME=name, PACKAGES=packages, HYPOTHESIS=version("hypothesis"))
     text = _fill("workflow.yml", NAME=name, STEPS=steps, SOURCE=f'"{source}"' if source else _UNSET)
     return text.rstrip() + "\n"
 

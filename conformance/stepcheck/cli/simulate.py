@@ -11,14 +11,15 @@ from attrs import evolve, fields_dict
 
 from stepcheck.cli.bar import bar
 from stepcheck.cli.options import Command, finite, override_options, record_option
+from stepcheck.engines.identity import file_name
 from stepcheck.engines.overrides import Override
 from stepcheck.explain import terminal
 from stepcheck.files import pyproject
 from stepcheck.files.errors import InputError
-from stepcheck.files.io import check_outputs, write_atomically
+from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import blaming
+from stepcheck.files.outputs import RECORDING, SIMULATION, check_outputs
 from stepcheck.scenarios import scenario_file
-from stepcheck.search.settings import file_name
 from stepcheck.workload import baseline, limits, plots, simulation
 from stepcheck.workload import file as workload_file
 from stepcheck.workload.comparison import Trial, comparison, describe_workload
@@ -111,17 +112,19 @@ def simulate(
         raise InputError("--record takes one engine")
     if (gate and accept) or (tolerance is not None and not accept):
         raise InputError("give either --gate, or --accept with or without --tolerance")
-    check_outputs([page, record], file)
+    check_outputs([(page, SIMULATION), (record, RECORDING)], file)
     may_fit = len(labels) > 1 if fit is None else fit
     plans = list(_plans(file, labels, python, may_fit, flags))
     gates = [gate and baseline.load_for(_baseline(each, file), setup) for each, setup, _ in plans]
+    for override, setup, _ in plans if accept else ():
+        baseline.refuse_anothers(_baseline(override, file), file, setup)
     trials = [_try(*plan, record) for plan in plans]
     for index, (trial, accepted) in enumerate(zip(trials, gates, strict=True)):
         if (figures := trial.simulation.figures) and accepted:
             trials[index] = evolve(trial, regressions=list(accepted.regressions(figures)))
         elif figures and accept:
             path = _baseline(trial.override, file)
-            baseline.save(path, trial.setup, figures, _tolerance(path, tolerance))
+            baseline.save(path, file, trial.setup, figures, _tolerance(path, tolerance))
             click.echo(f"Wrote {path}", err=True)
     for line in (json.dumps(each.to_json()) for each in trials) if as_json else _text(trials):
         click.echo(line)
@@ -159,7 +162,7 @@ def _try(override: Override, setup: Setup, changes: list[str], record: Path | No
     click.echo(f"{broken.rule} is broken. Looking for a small scenario.", err=True)
     if not (finding := reduce(override.target, setup, broken, run.submitted_at)):
         return trial
-    path = Path(".stepcheck", "workloads", f"{file_name(override.label)}-{broken.rule}.json")
+    path = Path(".stepcheck", "workloads", f"{override.folder_names[0]}-{broken.rule}.json")
     with blaming(path):
         scenario_file.save(path, evolve(finding.scenario, note=finding.violation.message))
     return evolve(trial, finding=finding, scenario=path)
@@ -168,7 +171,9 @@ def _try(override: Override, setup: Setup, changes: list[str], record: Path | No
 def _baseline(override: Override, workload: Path) -> Path:
     project = pyproject.find(Path.cwd())
     home = (project.parent if project else Path.cwd()) / "conformance" / "baseline"
-    return home / file_name(override.label) / "workloads" / f"{file_name(workload.name)}.json"
+    name = f"{file_name(workload.name)}.json"
+    paths = [home / folder / "workloads" / name for folder in override.folder_names]
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def _tolerance(path: Path, given: float | None) -> float:

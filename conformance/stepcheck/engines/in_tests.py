@@ -7,6 +7,8 @@ the same `Target`, held to the project's rules, and neither should read pyprojec
 from pathlib import Path
 
 from stepcheck.engines.project_rules import held_to, listed_rules
+from stepcheck.engines.registry import find_engine
+from stepcheck.engines.secrets import masked
 from stepcheck.engines.target import Target
 from stepcheck.files.errors import InputError
 from stepcheck_spec.engine import Engine
@@ -28,6 +30,7 @@ def target_for(engine: type[Engine] | str) -> Target:
 
 
 def _target_in_project(engine: type[Engine] | str, start: Path) -> Target:
+    """It is not guarded, so that a debugger can follow all of it."""
     if isinstance(engine, str):
-        return Target.named(engine, start)
+        return Target(masked(engine), held_to(find_engine(engine, start), listed_rules(start)))
     return Target(engine.__name__, held_to(engine, listed_rules(start)))

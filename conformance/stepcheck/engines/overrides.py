@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from attrs import evolve, fields_dict, frozen
 
+from stepcheck.engines.identity import file_name, folder_name
+from stepcheck.engines.secrets import masked
 from stepcheck.engines.target import Target
 from stepcheck.files.errors import InputError
 from stepcheck.files.json_file import blaming
@@ -34,10 +36,14 @@ class Override:
     fields: Mapping[str, Any]
     options: Mapping[str, Any]
     python: str | None
+    folder_names: Sequence[str]
+    """What the folder of its baselines may be called. A new one gets the first."""
 
     @classmethod
     def named(cls, label: str, start: Path, python: str | None = None) -> "Override":
         name, settings = _split(label)
+        typed, suffix = label, label.removeprefix(name)
+        label = masked(name) + suffix
         python = settings.pop("python", python)
         target = Target.named(name, start, python)
         fields, options, declared = {}, {}, target.profile.options
@@ -48,7 +54,8 @@ class Override:
                 options[option] = _value(text)
             else:
                 raise InputError(f"{label}: {unknown('setting', key, [*_FIELDS, *declared])}")
-        return cls(label, target, fields, options, python)
+        names = [file_name(folder_name(name) + suffix), file_name(typed)]
+        return cls(label, target, fields, options, python, names)
 
     def applied_to(self, config: Mapping[str, Any]) -> Config:
         """The config that has these fields, but for its own settings."""

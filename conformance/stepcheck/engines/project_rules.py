@@ -7,6 +7,7 @@ from pathlib import Path
 
 from attrs import fields
 
+from stepcheck.engines.profiles import misplaced_profile
 from stepcheck.engines.registry import find_class
 from stepcheck.files import pyproject
 from stepcheck.scenarios.shapes import Shape
@@ -18,7 +19,7 @@ from stepcheck_spec.records import Feature
 from stepcheck_spec.rules.catalogue import RULES
 from stepcheck_spec.rules.own import Listed, ProjectProfile, Rule
 
-_RESERVED = {*RULES, "baseline", "not-deterministic", "report"}
+_RESERVED = {*RULES, "baseline", "evidence", "not-deterministic", "not-repeated", "report"}
 """An id names a test, and a file in the report's folder."""
 _HOOKS = {
     *(name for name in vars(Rule) if name.startswith("on_")),
@@ -26,11 +27,13 @@ _HOOKS = {
 }
 
 
-def listed_rules(start: Path) -> tuple[Listed, ...]:
-    table = pyproject.nearest(start)
+def listed_rules(*starts: Path) -> tuple[Listed, ...]:
+    """Those of the project around each of these folders."""
+    tables = {table.file.resolve(): table for table in map(pyproject.nearest, starts)}
+    locations = [(each, file.parent) for file, table in tables.items() for each in table.rules]
     rules: list[Listed] = []
-    for location in table.rules:
-        kind = find_class(location, table.file.parent, Rule)
+    for location, folder in locations:
+        kind = find_class(location, folder, Rule)
         if problem := next(_problems(kind, _RESERVED | {rule.id for rule in rules}), None):
             raise AdapterError(f"the rule {location}: {problem}")
         summary = inspect.cleandoc(kind.__doc__ or "")
@@ -40,7 +43,7 @@ def listed_rules(start: Path) -> tuple[Listed, ...]:
 
 def held_to(engine: type[Engine], rules: Sequence[Listed]) -> type[Engine]:
     """The same engine, with the rules in its profile, where every checker of it finds them."""
-    if not rules or not isinstance(engine.profile, Profile):  # `Target` names the second fault.
+    if not rules or misplaced_profile(engine):  # `Target` names that fault.
         return engine
     profile = with_rules(engine.profile, rules)
     return type(engine.__name__, (engine,), {"profile": profile, "__module__": engine.__module__})

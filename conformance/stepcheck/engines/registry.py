@@ -2,14 +2,20 @@
 
 import importlib
 import importlib.util
+import os
+import site
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, reduce
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple, TypeGuard, TypeVar
+from typing import NamedTuple, NoReturn, TypeGuard, TypeVar
 
 from stepcheck.engines.remote import command_engine, python_engine
+from stepcheck.engines.secrets import masked
 from stepcheck.files import pyproject
 from stepcheck.files.errors import InputError
 from stepcheck_spec.engine import Engine
@@ -50,19 +56,22 @@ def named_engines(start: Path) -> dict[str, Address]:
     return names
 
 
+def address_of(name: str, start: Path) -> Address:
+    return ({} if ":" in name else named_engines(start)).get(name, Address(name, start))
+
+
 def find_engine(name: str, start: Path, python: str | None = None) -> type[Engine]:
     """With `python`, that interpreter looks the name up, since it has entry points of its own."""
-    names = {} if ":" in name else named_engines(start)
-    location, folder, _ = names.get(name, Address(name, start))
+    location, folder, origin = address_of(name, start)
     if location.startswith("exec:"):
         if python:
-            raise InputError(f"{location} is a command, so it cannot be given an interpreter")
+            raise InputError(f"{masked(name)} is a command, so it cannot be given an interpreter")
         return command_engine(location.removeprefix("exec:"), folder)
     if python:
         return python_engine(python, name, start)
-    if ":" not in name and name not in names:
+    if ":" not in name and not origin:
         hint = "It can also be package.module:Class, path/to/file.py:Class or exec:COMMAND."
-        raise InputError(f"{unknown('engine', name, names).rstrip('.')} ({hint})")
+        raise InputError(f"{unknown('engine', name, named_engines(start)).rstrip('.')} ({hint})")
     return find_class(location, folder, Engine)
 
 
@@ -89,20 +98,42 @@ def _import(source: str, folder: Path) -> ModuleType:
     if source.endswith(".py") and not (folder / source).is_file():
         raise InputError(f"there is no file {folder / source}")
     try:
-        if source.endswith(".py"):
-            return _import_file((folder / source).resolve())
-        _search_also(folder)
-        return importlib.import_module(source)
-    except AdapterError:
+        with _contained():
+            if source.endswith(".py"):
+                return _import_file((folder / source).resolve())
+            _search_also(folder)
+            return importlib.import_module(source)
+    except (AdapterError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:  # Such as `pytest.importorskip`, which would skip the suite.
         raise adapter_fault(f"loading {source}", error) from error
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """While an adapter is imported, it cannot end the process, and no warning is an error."""
+    real_exit, importers = os._exit, {os.getpid()}
+
+    def raising_exit(status: int) -> NoReturn:
+        if os.getpid() in importers:
+            raise SystemExit(status)
+        real_exit(status)
+
+    os._exit = raising_exit
+    try:
+        with warnings.catch_warnings(action="default"):
+            yield
+    finally:
+        os._exit = real_exit
+        importers.clear()
 
 
 @cache  # One file may hold an engine and several rules.
 def _import_file(path: Path) -> ModuleType:
-    """Import it as a script would be run, with its neighbours importable, but hiding no module."""
-    _search_also(path.parent)
+    """Import it as a script would be run, with its neighbours importable."""
+    # A file that is named after the engine that it wraps must not hide that engine.
+    is_namesake = path.stem.isidentifier() and importlib.util.find_spec(path.stem) is not None
+    _search_also(path.parent, last=is_namesake)
     name = f"stepcheck_engine_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
@@ -111,6 +142,9 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _search_also(folder: Path) -> None:
+def _search_also(folder: Path, last: bool = False) -> None:
+    """As for `python` started there, a working tree comes before an installed copy of it."""
     if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+        installed = () if last else (*site.getsitepackages(), site.getusersitepackages())
+        places = (at for at, entry in enumerate(sys.path) if entry in installed)
+        sys.path.insert(next(places, len(sys.path)), str(folder))

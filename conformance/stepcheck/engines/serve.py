@@ -1,28 +1,36 @@
 """What `stepcheck serve` and `--python` run. The interpreter may have only attrs and numpy."""
 
+import os
 import sys
+import warnings
+from functools import partial
 from pathlib import Path
 
-from attrs import evolve
-
+from stepcheck.engines.profiles import misplaced_profile
 from stepcheck.engines.registry import find_engine
 from stepcheck.engines.target import locate
 from stepcheck.files.errors import InputError, printable
 from stepcheck_adapters.stdio.forkserver import fork_on_demand
 from stepcheck_adapters.stdio.server import Server, claim_streams
 from stepcheck_adapters.stdio.wire import Breach, encode
-from stepcheck_spec.engine import Engine
+from stepcheck_adapters.threads import fork_would_lose_threads
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.profile import Profile
 
 
 def main(name: str, start: str, door: str | None = None) -> None:
     reader, writer = claim_streams()
+    warnings.simplefilter("default")  # Under PYTHONWARNINGS=error, one would pass for a crash.
     try:
         engine = find_engine(name, Path(start))
+        # The suite checks the rest of the profile, since only it knows the project's own rules.
+        if problem := misplaced_profile(engine):
+            raise AdapterError(f"the profile of {name}: {problem}")
+        has_threads = fork_would_lose_threads()
         if door and fork_on_demand(int(door)):
+            if has_threads:  # Import it all again, as a server with no door.
+                os.execv(sys.executable, sys.orig_argv[:-1])
             reader, writer = claim_streams()
-        Server(engine, _located(name, engine), reader, writer).run()
+        Server(engine, reader, writer, partial(locate, engine)).run()
     except (InputError, AdapterError, Breach) as error:
         writer.write(encode({"reply": "hello", "error": str(error)}))
         writer.flush()
@@ -30,12 +38,3 @@ def main(name: str, start: str, door: str | None = None) -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _located(name: str, engine: type[Engine]) -> Profile:
-    """The suite checks the rest of the profile, since only it knows the project's own rules."""
-    profile = engine.profile
-    if not isinstance(profile, Profile):
-        raise AdapterError(f"the profile of {name}: it is {profile!r}, which is no Profile")
-    known = [evolve(each, scenario=locate(engine, Path(each.scenario))) for each in profile.known]
-    return evolve(profile, known=known)

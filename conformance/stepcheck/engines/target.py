@@ -7,28 +7,31 @@ It also keeps the adapter's own faults apart from the engine's, by raising `Adap
 """
 
 import inspect
-from collections.abc import Iterator
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from attrs import evolve, frozen
 
+from stepcheck.engines.guard import asked, guarded
+from stepcheck.engines.identity import Identity
+from stepcheck.engines.profiles import misplaced_profile, profile_problems
 from stepcheck.engines.project_rules import held_to, listed_rules
 from stepcheck.engines.registry import find_engine
+from stepcheck.engines.remote import python_engine
+from stepcheck.engines.secrets import masked
 from stepcheck.scenarios.differences import config_changes
 from stepcheck.scenarios.edits import features_in
+from stepcheck_adapters.origins import Origin, origins_of
+from stepcheck_adapters.stdio.client import StdioEngine
+from stepcheck_adapters.threads import fork_would_lose_threads
 from stepcheck_spec.engine import Engine
-from stepcheck_spec.errors import AdapterError, adapter_fault, unknown
+from stepcheck_spec.errors import AdapterError, unknown
 from stepcheck_spec.fields import switches
 from stepcheck_spec.profile import Profile
-from stepcheck_spec.records import Config, Feature, Scalar
-from stepcheck_spec.rules.catalogue import CORE, POLICY, RULES
-from stepcheck_spec.rules.own import own_rules
+from stepcheck_spec.records import Config, Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
-
-T = TypeVar("T")
-
-MAX_PATIENCE = 10_000
 
 
 @frozen
@@ -39,14 +42,33 @@ class Target:
     engine: type[Engine]
 
     def __attrs_post_init__(self) -> None:
-        if problem := next(profile_problems(self.engine.profile), None):
+        engine = self.engine
+        if problem := misplaced_profile(engine) or next(profile_problems(engine.profile), None):
             raise AdapterError(f"the profile of {self.name}: {problem}")
 
     @classmethod
-    def named(cls, name: str, start: Path, python: str | None = None) -> "Target":
-        """The engine of that name, held to the rules of the project around `start` too."""
-        rules = listed_rules(start)
-        return cls(name, held_to(find_engine(name, start, python), rules))
+    def named(
+        cls, name: str, start: Path, python: str | None = None, projects: Sequence[Path] = ()
+    ) -> "Target":
+        """The engine of that name, for a sandbox.
+
+        It is held to the rules of the projects around `start`, `projects` and its own file.
+        """
+        file = Identity(name, start).file
+        rules = listed_rules(start, *projects, *([file.parent] if file else ()))
+        engine = find_engine(name, start, python)
+        if not issubclass(engine, StdioEngine) and fork_would_lose_threads():
+            with suppress(AdapterError):  # Only this process may be able to import it.
+                engine = python_engine(sys.executable, name, start, sys.path)
+        return cls(masked(name), held_to(guarded(engine), rules))
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        """The code that is being checked."""
+        engine = self.engine
+        return (
+            engine.remote.hello.origins if issubclass(engine, StdioEngine) else origins_of(engine)
+        )
 
     @property
     def profile(self) -> Profile:
@@ -71,13 +93,13 @@ class Target:
                 key: config.options[key] for key in config.options if key in declared
             }
         wanted = evolve(config, **changes) if changes else config
-        fitted = self._ask("fit", wanted, Config)
-        if fitted != wanted and (again := self._ask("fit", fitted, Config)) != fitted:
+        fitted: Config = asked(self.engine, "fit", wanted)
+        if fitted != wanted and (again := asked(self.engine, "fit", fitted)) != fitted:
             raise AdapterError(f"fit() is not idempotent: a second call {_changes(fitted, again)}")
         return fitted
 
     def largest_request(self, config: Config) -> int:
-        return self._ask("largest_request", config, int)
+        return int(asked(self.engine, "largest_request", config))
 
     def adapt(self, scenario: Scenario, oversize: bool = True) -> Scenario:
         """The nearest scenario that the engine can take, if it has the features of its requests."""
@@ -126,17 +148,6 @@ class Target:
             )
         return f"it does not declare {', '.join(lacking)}" if lacking else None
 
-    def _ask(self, method: str, config: Config, kind: type[T]) -> T:
-        try:
-            answer = getattr(self.engine, method)(config)
-        except AdapterError:
-            raise
-        except Exception as error:
-            raise adapter_fault(f"{method}()", error) from error
-        if not isinstance(answer, kind):
-            raise AdapterError(f"{method}() returned {answer!r}, which is no {kind.__name__}")
-        return answer
-
 
 def locate(engine: type[Engine], path: Path) -> Path:
     """A relative path starts in the working directory, or else beside the adapter."""
@@ -154,27 +165,3 @@ def _cut(request: ScriptedRequest, largest: int) -> ScriptedRequest:
 
 def _changes(before: Config, after: Config) -> str:
     return f"changes {', '.join(config_changes(before, after))}"
-
-
-def profile_problems(profile: object) -> Iterator[str]:
-    if not isinstance(profile, Profile):
-        yield f"it is {profile!r}, which is no Profile"
-        return
-    own = [rule.id for rule in own_rules(profile)]
-    for what, names, choices in (
-        ("feature", profile.features, list(Feature)),
-        ("policy rule", profile.promises, [rule.id for rule in POLICY]),
-        ("core rule", profile.waivers, [rule.id for rule in CORE] + own),
-        ("rule", [known.rule for known in profile.known], list(RULES)),
-    ):
-        yield from (unknown(what, name, choices) for name in sorted(names) if name not in choices)
-    for rule, reason in profile.waivers.items():
-        if not (isinstance(reason, str) and reason.strip()):
-            yield f"the waiver of {rule} needs a reason"
-    for option, values in profile.options.items():
-        if not values or not all(isinstance(value, Scalar) for value in values):
-            yield f"the option {option!r} needs one or more values, each a JSON scalar"
-    if profile.patience < 1 or profile.timeout <= 0:
-        yield "patience and timeout must be above 0"
-    if profile.patience > MAX_PATIENCE:
-        yield f"patience is at most {MAX_PATIENCE:,} steps, or no search could outlast it"

@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 from attrs import field, frozen
 
+from stepcheck.engines.target import Target
 from stepcheck.explain.timeline import Timeline
+from stepcheck.failures.traits import traits_of
 from stepcheck.generators.shrink import Size, size
+from stepcheck.run.runner import Outcome
+from stepcheck.run.terms import Terms
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
 
@@ -22,6 +26,11 @@ class Symptom(NamedTuple):
     rule: str
     clause: str
     place: str
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.rule, self.clause))) + (
+            self.place and f" ({self.place})"
+        )
 
     @classmethod
     def of(cls, violation: Violation) -> "Symptom":
@@ -36,6 +45,10 @@ class Finding:
     violation: Violation
     traits: frozenset[str] = frozenset()
     """What it uses, and what happened in its run."""
+    past: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """The codes of the failures that come before it in its run."""
+    why_new: str = field(default="", kw_only=True)
+    """Why it is not excused, if a known defect nearly does."""
     story: str = ""
     """The explanation, once the scenario has been shrunk."""
     timeline: Timeline | str = field(default="no second run recorded it", eq=False, repr=False)
@@ -48,6 +61,15 @@ class Finding:
     @property
     def size(self) -> Size:
         return size(self.scenario)
+
+    @classmethod
+    def of(
+        cls, target: Target, scenario: Scenario, terms: Terms, outcome: Outcome
+    ) -> "Finding | None":
+        if outcome.violation is None:
+            return None
+        traits = traits_of(target, scenario, outcome)
+        return cls(scenario, outcome.violation, traits, past=terms.past)
 
 
 class Findings(Mapping[Symptom, Finding]):
@@ -69,11 +91,13 @@ class Findings(Mapping[Symptom, Finding]):
 
     def keep(self, finding: Finding) -> bool:
         """Returns whether it is the smallest of its symptom so far."""
-        symptom = finding.symptom
-        self._narrow(symptom, finding.traits)
-        if symptom not in self or finding.size < self[symptom].size:
-            self._smallest[symptom] = finding
-        return self[symptom] is finding
+        self._narrow(finding.symptom, finding.traits)
+        if self.would_keep(finding):
+            self.replace(finding)
+        return self[finding.symptom] is finding
+
+    def would_keep(self, finding: Finding) -> bool:
+        return finding.symptom not in self or finding.size < self[finding.symptom].size
 
     def replace(self, finding: Finding) -> None:
         """Put a shrunk and explained failure in the place of the one that it came from."""

@@ -13,7 +13,7 @@ _HITS = {Transition.STARTED_ON_A_HIT, Transition.STARTED_ON_A_FULL_HIT}
 _LATER_HITS = {Transition.RESUMED_ON_A_HIT, Transition.RESUMED_FURTHER_ON}
 _DROPS = {Transition.DROPPED_MID_PREFILL, Transition.DROPPED_DECODING, Transition.DROPPED_IN_FLIGHT}
 
-_HAPPENINGS = {
+HAPPENINGS = {
     "waited": {Transition.WAITED, Transition.CROWDED_OUT, *_DROPS},
     "started": {Transition.STARTED, *_HITS},
     "prefix-hit": _HITS | _LATER_HITS,
@@ -30,7 +30,7 @@ _HAPPENINGS = {
     "refused": {Transition.REFUSED},
 }
 OPTION = "option:"
-WORDS = frozenset({*Feature, *_HAPPENINGS})
+WORDS = frozenset({*Feature, *HAPPENINGS})
 """With these, `OPTION` and the name of each option that the config sets."""
 
 
@@ -41,7 +41,7 @@ def traits_of(target: Target, scenario: Scenario, outcome: Outcome) -> frozenset
             *(OPTION + name for name in scenario.config.options),
             *(
                 word
-                for word, transitions in _HAPPENINGS.items()
+                for word, transitions in HAPPENINGS.items()
                 if transitions & outcome.transitions
             ),
         }

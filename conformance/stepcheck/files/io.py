@@ -2,11 +2,10 @@
 
 import gzip
 import os
-from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO, Literal, cast
+from typing import BinaryIO, cast
 
-from stepcheck.files.errors import InputError
+_OWNER_ONLY = 0o600
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -20,18 +19,21 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def open_binary(path: Path, mode: Literal["rb", "wb"]) -> BinaryIO:
-    """Through gzip, if the name ends with `.gz`."""
-    if path.suffix.lower() == ".gz":
-        return cast(BinaryIO, gzip.open(path, mode, compresslevel=3))
-    return path.open(mode)
+def open_binary(path: Path) -> BinaryIO:
+    """For reading. Through gzip, if the name ends with `.gz`."""
+    return cast(BinaryIO, gzip.open(path)) if _is_gzip(path) else path.open("rb")
 
 
-def check_outputs(outputs: Iterable[Path | None], source: Path) -> None:
-    """Refuse, before a long run, what could not be written after it or would destroy its input."""
-    for path in filter(None, outputs):
-        if path.exists() and source.exists() and path.samefile(source):
-            raise InputError(f"writing {path} would overwrite the input")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
-        if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"cannot write a file at {path}")
+def create_privately(path: Path) -> BinaryIO:
+    """A new file that only its owner may read. Through gzip, if the name ends with `.gz`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path = path.resolve()
+    path.unlink(missing_ok=True)  # Whoever has the old one open must not see the new.
+    path.touch(_OWNER_ONLY, exist_ok=False)
+    if _is_gzip(path):
+        return cast(BinaryIO, gzip.open(path, "wb", compresslevel=3))
+    return path.open("wb")
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"

@@ -41,14 +41,14 @@ def parse(content: bytes) -> Any:
 
 
 def body(data: Any, what: str, version: int) -> dict[str, Any]:
-    """The keys of a file beside its format, which must be `version`."""
+    """The keys of a file beside its format, which is `version` or an earlier one."""
     require(isinstance(data, dict), f"{what} is a JSON object")
     rest = dict(data)
     found = rest.pop("format", None)
     require(found is not None, f'the key "format" is missing; this stepcheck reads {version}')
     require(
-        type(found) in (int, float) and found == version,
-        f"format {found!r:.40} is not known; this stepcheck reads format {version}",
+        type(found) in (int, float) and found in range(1, version + 1),
+        f"format {found!r:.40} is not known; this stepcheck writes format {version}",
     )
     return rest
 

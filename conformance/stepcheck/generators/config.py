@@ -33,8 +33,8 @@ _TOLERABLE_RESERVE = 1 / 3
 
 def draw_config(
     target: Target, choices: Choices, shape: Shape, load: Load, features: Collection[Feature]
-) -> Config:
-    """A config that has passed through the engine's `fit`."""
+) -> tuple[Config, int]:
+    """A config that has passed through `fit`, and the size of request that it was meant for."""
     settings: Fields = {}
     for feature in features:
         settings |= SUPPORT[feature].draw_config(choices)
@@ -46,7 +46,7 @@ def draw_config(
     insisted = target.fit(wanted).block_size
     if insisted != wanted.block_size and load.grows_with_the_block:
         wanted = draw(insisted)
-    return _make_up_for_a_reserve(target, wanted, shape)
+    return _make_up_for_a_reserve(target, wanted, shape), wanted.max_model_len
 
 
 def _with_limits(

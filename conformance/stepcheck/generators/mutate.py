@@ -12,6 +12,7 @@ from attrs import evolve
 
 from stepcheck.engines.target import Target
 from stepcheck.features.catalogue import SUPPORT
+from stepcheck.generators.outsized import within_means
 from stepcheck.generators.prompts import resembling
 from stepcheck.generators.requests import Author, renamed, stage_for
 from stepcheck.scenarios.choices import Choices
@@ -92,7 +93,8 @@ def _cropped(choices: Choices, scenario: Scenario, moment: Moment) -> tuple[Scen
 def _add_a_newcomer(mutant: Mutant) -> None:
     """A request arrives at the moment, or soon after, to find what the moment left behind."""
     choices, focus = mutant.choices, mutant.requests[mutant.focus]
-    stage = stage_for(mutant.engine, choices, mutant.config, ())
+    longest = max(len(each.prompt) + each.max_tokens for each in mutant.requests)
+    stage = within_means(stage_for(mutant.engine, choices, mutant.config, ()), longest)
     if stage.largest < 2:
         return
     later, earlier = choices.below(_LATEST_NEWCOMER), choices.below(_EARLIEST_NEWCOMER)

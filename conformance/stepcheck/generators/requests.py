@@ -59,7 +59,7 @@ def draw_requests(stage: Stage, load: Load) -> list[ScriptedRequest]:
     choices = stage.choices
     author = Author(stage, load.kinship, load.system_prompt_blocks(stage))
     pace = choices.pick(load.paces(stage))
-    fewest, most = load.count(stage)
+    fewest, most = (min(each, stage.most_requests) for each in load.count(stage))
     ids = request_ids(most)
     requests: list[ScriptedRequest] = []
 
@@ -146,7 +146,7 @@ class Author:
         if self._system_prompt and not stranger and choices.chance(_SHARE_WITH_THE_SYSTEM_PROMPT):
             prompt = (self._system_prompt + prompt[:_TOKENS_AFTER_IT])[: max(1, size - 2)]
 
-        room = size - len(prompt)
+        room = min(size - len(prompt), stage.longest_output)
         if is_over:
             return prompt, room
         if wanted:

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from stepcheck.engines.target import Target
 from stepcheck.features.catalogue import SUPPORT
 from stepcheck.generators.config import draw_config
+from stepcheck.generators.outsized import within_means
 from stepcheck.generators.requests import draw_requests, stage_for
 from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
@@ -32,8 +33,8 @@ _LOADS_TO_REDRAW_WITH = (*loads.SMALL, loads.LARGE_AND_SMALL)
 def generate(target: Target, choices: Choices, shape: Shape = ANY) -> Scenario:
     load = shape.load or _any_load(choices)
     features = _features(target, choices, shape, load)
-    config = draw_config(target, choices, shape, load, features)
-    stage = stage_for(target, choices, config, features)
+    config, meant = draw_config(target, choices, shape, load, features)
+    stage = within_means(stage_for(target, choices, config, features), meant)
     requests = draw_requests(stage, load)
     actions: Fields = {}
     for feature in features if requests else ():

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 from attrs import asdict, astuple
 
+from stepcheck.engines.profiles import profile_problems
 from stepcheck.engines.project_rules import with_rules
-from stepcheck.engines.target import profile_problems
 from stepcheck.files import json_file
 from stepcheck.files.errors import InputError
 from stepcheck.files.json_file import blaming, require

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from stepcheck.files.io import open_binary
+from stepcheck.files.io import create_privately
 from stepcheck.files.json_file import blaming
 from stepcheck.recording.lines import FORMAT, Header
 from stepcheck_adapters.stdio.wire import Message, encode
@@ -23,8 +23,7 @@ def recording(path: Path, header: Header) -> Iterator[Callable[[bytes], None]]:
             file.write(line)
 
     with blaming(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = open_binary(path, "wb")
+        file = create_privately(path)  # It has users' tokens.
     try:
         write(encode({"format": FORMAT, **fields_of(header)}))
         yield write

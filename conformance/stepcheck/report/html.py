@@ -6,9 +6,9 @@ from markupsafe import Markup, escape
 
 from stepcheck.explain import html
 from stepcheck.failures.findings import Finding
+from stepcheck.failures.saved import scenario_name
 from stepcheck.report.verdicts import Report
-from stepcheck.run.real_model import is_mismatch
-from stepcheck.search.results import replay_command, scenario_name
+from stepcheck.search.results import replay_command
 
 _MOST_CHARACTERS = 3_000_000
 """Once the timelines have this many, no more are drawn."""
@@ -21,6 +21,7 @@ def render(report: Report) -> str:
             "report.html",
             report=report,
             failures=report.failures(),
+            stories=_stories(report),
             drawings=_drawings(report),
             command=partial(_command, report),
         )
@@ -29,12 +30,25 @@ def render(report: Report) -> str:
         return f"<!doctype html><p>This page could not be drawn ({why}). See report.json."
 
 
+def _stories(report: Report) -> dict[str, list[tuple[int, Finding]]]:
+    """For each rule, the failures to tell and their places. A known defect is told only once."""
+    told = [cause.finding for cause in report.causes]
+    return {
+        rule: [
+            (index, finding)
+            for index, finding in enumerate(result.findings)
+            if result.failure or any(finding is each for each in told)
+        ]
+        for rule, result in report.rules.items()
+    }
+
+
 def _drawings(report: Report) -> dict[tuple[str, int], Markup]:
     """New failures come first, and every rule's first cause before any rule's second."""
     places = sorted(
-        (not result.failure, index, rule)
-        for rule, result in report.rules.items()
-        for index in range(len(result.findings))
+        (not report.rules[rule].failure, index, rule)
+        for rule, stories in _stories(report).items()
+        for index, _ in stories
     )
     drawings, room = {}, _MOST_CHARACTERS
     for _, index, rule in places:
@@ -47,6 +61,4 @@ def _drawings(report: Report) -> dict[tuple[str, int], Markup]:
 def _command(report: Report, finding: Finding, index: int) -> str:
     settings = report.settings
     path = settings.folder / scenario_name(finding.violation.rule, index)
-    model = is_mismatch(finding.violation)
-    verb = "replay" if model else "explain"
-    return replay_command(path, report.results.engine, settings.python, model, verb)
+    return replay_command(path, report.results.engine, settings.python, finding, "explain")

@@ -31,8 +31,6 @@ def render(report: Report, width: int, colour: bool) -> str:
     )
     with console.capture() as capture:
         console.print(table)
-        console.print("", *report.notes(), sep="\n")
-        console.print(
-            printable(f"Report: {report.settings.folder / 'report.json'}"), soft_wrap=True
-        )
+        place = printable(f"Report: {report.settings.folder / 'report.json'}")
+        console.print("", *report.notes(), place, sep="\n", soft_wrap=True)
     return "\n".join(line.rstrip() for line in capture.get().splitlines())

@@ -4,24 +4,26 @@ from enum import StrEnum
 
 from attrs import evolve, frozen
 
-from stepcheck.failures.baseline import Entry
 from stepcheck.failures.findings import Finding
-from stepcheck.files.errors import printable
-from stepcheck.run import real_model
-from stepcheck.run.real_model import is_mismatch
-from stepcheck.search.results import Results, replay_command, scenario_name
+from stepcheck.failures.saved import scenario_name
+from stepcheck.report.causes import causes_of
+from stepcheck.report.evidence import is_of_full_length, shortfalls
+from stepcheck.report.notes import notes, shown
+from stepcheck.search.results import Listing, Results, replay_command
 from stepcheck.search.settings import Settings
-from stepcheck_spec.profile import Known
 from stepcheck_spec.rules.base import Rule, count
-from stepcheck_spec.rules.catalogue import POLICY, applicable, catalogue
+from stepcheck_spec.rules.catalogue import CORE, POLICY, applicable, catalogue
+from stepcheck_spec.rules.exclusions import ExclusionReason
 from stepcheck_spec.rules.own import Listed
 from stepcheck_spec.rules.reclaim import Reclaim
 
-DIVERGENCE = "not-deterministic.json"
 _ON_TRUST = "on the word of free_blocks: no request that fits can fill a pool of several blocks"
-_NARROW = {"max_batch_tokens": 4, "max_batch_requests": 2, "num_blocks": 4, "largest_request": 8}
-"""A search in which one of these stays lower cannot show much."""
 _ACCEPT = "If that is meant, run the suite again with --stepcheck-accept=REASON."
+_TO_EXERCISE = (
+    "So it went unchecked. Have the adapter show what the rule needs, such as each row's `blocks` "
+    "and each step's `free_blocks`, and let `fit` keep limits small. If it cannot, waive the rule "
+    "in the profile, or record this with --stepcheck-accept=REASON."
+)
 
 
 class Verdict(StrEnum):
@@ -50,16 +52,21 @@ class Report:
     def __init__(self, results: Results, settings: Settings) -> None:
         self.results = results
         self.settings = settings
+        self.causes = list(causes_of(results))
         self.rules = {rule.id: self._hold_to_baseline(rule) for rule in catalogue(results.profile)}
 
     def failures(self) -> dict[str, str]:
-        """Why the run fails, under the id of a rule or under `baseline`."""
+        """Why the run fails, under the id of a rule, under `baseline` or under `evidence`."""
         failures = {rule: result.failure for rule, result in self.rules.items()}
-        failures["baseline"] = self.drift()
-        return {name: failure for name, failure in failures.items() if failure}
+        failures["baseline"] = self._drift()
+        failures["evidence"] = "\n".join(shortfalls(self.results, self.settings))
+        return {name: shown(text, self.settings) for name, text in failures.items() if text}
 
-    def drift(self) -> str | None:
-        """What the baseline has that the profile or the project no longer does."""
+    def notes(self) -> list[str]:
+        return notes(self.results, self.settings)
+
+    def _drift(self) -> str | None:
+        """What the baseline has that the adapter or the project no longer does."""
         if not (baseline := self.results.baseline):
             return None
         rules = baseline.checked | {entry.rule for entry in baseline.entries}
@@ -72,45 +79,12 @@ class Report:
             for how, lost in losses.items()
             if lost
         ]
-        return printable(" ".join([*messages, _ACCEPT])) if messages else None
-
-    def notes(self) -> list[str]:
-        """What a reader must know to weigh the verdicts."""
-        results, totals = self.results, self.results.totals
-        ranges = [
-            f"{name} {int(least)}" + (f"..{int(most)}" if most != least else "")
-            for name, (least, most) in totals.ranges.items()
-        ]
-        notes = [
-            f"Features: {', '.join(sorted(results.profile.features)) or 'none'}.",
-            f"Searched, after fit: {', '.join(ranges)}.",
-        ]
-        highest = {name: most for name, (_, most) in totals.ranges.items()}
-        if narrow := [name for name, least in _NARROW.items() if highest.get(name, least) < least]:
-            limits = ", ".join(f"{name} to {highest[name]}" for name in narrow)
-            notes.append(f"A NARROW SEARCH: the adapter holds {limits}, so a pass says little.")
-        if scope := totals.exhausted:
-            outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
-            notes.append(f"Played every scenario within these bounds ({outcome}): {scope.bounds}.")
-        if self.settings.model:
-            notes.append(real_model.describe(totals.compared, totals.uncompared))
-        if results.skipped:
-            notes.append(f"Skipped for want of a feature: {', '.join(results.skipped)}.")
-        if divergence := results.divergence:
-            notes.append(
-                f"The engine is not deterministic: two runs of {self.settings.folder / DIVERGENCE} "
-                f"differ at step {divergence.step}. One seed may give other verdicts. Look for "
-                "a clock, a random choice, the order of a set, or state that outlives an instance."
+        if narrowed := self.results.narrowed:
+            messages.append(
+                f"The adapter no longer takes all that {baseline.index} records as checked: "
+                f"it now changes {', '.join(narrowed)}."
             )
-        if baseline := results.baseline:
-            verb = "Wrote" if self.settings.accept else "Held to"
-            notes.append(
-                f"{verb} {baseline.index}: {count(len(baseline.entries), 'known failure')}."
-            )
-        notes.append(
-            f"{totals.scenarios:,} scenarios, {totals.steps:,} steps, seed {self.settings.seed}."
-        )
-        return [printable(note) for note in notes]
+        return " ".join([*messages, _ACCEPT]) if messages else None
 
     def _hold_to_baseline(self, rule: type[Rule] | Listed) -> Result:
         result, baseline = self._judge(rule), self.results.baseline
@@ -118,7 +92,7 @@ class Report:
         if not (baseline and rule.id in baseline.checked and result.verdict in unchecked):
             return result
         change = f"{rule.id} is checked in {baseline.index}, and is now {result.verdict}"
-        return evolve(result, failure=printable(f"{change} ({result.remark}). {_ACCEPT}"))
+        return evolve(result, failure=f"{change} ({result.remark}). {_ACCEPT}")
 
     def _judge(self, rule: type[Rule] | Listed) -> Result:
         profile, totals = self.results.profile, self.results.totals
@@ -129,8 +103,8 @@ class Report:
             return Result(Verdict.FAIL, exercised, remark, self._explain(findings), findings)
         if rule.id in profile.waivers:
             return Result(Verdict.WAIVED, exercised, profile.waivers[rule.id])
-        if known := [(each, shown) for each, shown in self.results.known if each.rule == rule.id]:
-            return self._known(known, exercised)
+        if known := self._known(rule.id, exercised):
+            return known
         if rule not in applicable(profile):
             remark = "not promised" if rule in POLICY else f"needs the feature {rule.needs}"
             return Result(Verdict.NOT_APPLICABLE, 0, remark)
@@ -138,20 +112,34 @@ class Report:
             trusting = rule is Reclaim and not totals.pool_fillers
             return Result(Verdict.PASS, exercised, _ON_TRUST * trusting)
         remark = f"it could not have failed: in no scenario {rule.exercised_when}"
-        failure = f"{rule.id} was not exercised; {remark}." if self.settings.strict else None
-        return Result(Verdict.NOT_EXERCISED, 0, remark, failure)
+        failure = f"{rule.id} was not exercised; {remark}. {_TO_EXERCISE}"
+        return Result(Verdict.NOT_EXERCISED, 0, remark, failure if self._is_owed(rule) else None)
+
+    def _is_owed(self, rule: type[Rule] | Listed) -> bool:
+        """Whether the run fails if it has not exercised the rule."""
+        if self.settings.strict:
+            return True
+        baseline, totals = self.results.baseline, self.results.totals
+        # An engine that gives no reasons has claimed nothing, so nothing has gone unchecked.
+        if rule not in CORE or rule is ExclusionReason or totals.findings:
+            return False
+        is_recorded = baseline is not None and rule.id in baseline.unexercised
+        return is_of_full_length(totals, self.settings) and not is_recorded
 
     def _explain(self, findings: tuple[Finding, ...]) -> str:
         parts = []
         for index, finding in enumerate(findings):
             path = self.settings.folder / scenario_name(finding.violation.rule, index)
-            model = is_mismatch(finding.violation)
-            command = replay_command(path, self.results.engine, self.settings.python, model)
+            command = replay_command(path, self.results.engine, self.settings.python, finding)
             requests, steps = len(finding.scenario.requests), finding.violation.step + 1
             size = f"{count(requests, 'request')}, {count(steps, 'step')}"
             again = f"Smallest scenario: {size}. Run it again:  {command}"
-            parts.append("\n".join([finding.story, again, *self._upgrade_note(finding)]))
-        return printable("\n\nThe rule is also broken in another way:\n".join(parts))
+            behind = (
+                finding.past and f"It comes after a break of {', '.join(sorted(finding.past))}."
+            )
+            lines = [finding.story, behind, finding.why_new, again, *self._upgrade_note(finding)]
+            parts.append("\n".join(line for line in lines if line))
+        return "\n\nThe rule is also broken in another way:\n".join(parts)
 
     def _upgrade_note(self, finding: Finding) -> list[str]:
         """An inherited profile gains features with an upgrade, while the engine is the same."""
@@ -167,18 +155,24 @@ class Report:
             "adapter. To live with it, run the suite again with --stepcheck-accept=REASON."
         ]
 
-    def _known(self, entries: list[tuple[Known, Finding | None]], exercised: int) -> Result:
-        if fixed := [self._fixed(known) for known, finding in entries if finding is None]:
-            return Result(Verdict.FAIL, exercised, fixed[0], printable("\n".join(fixed)))
-        findings = sorted((each for _, each in entries if each), key=lambda each: each.size)
-        remark = "; ".join(dict.fromkeys(known.reason for known, _ in entries))
-        return Result(Verdict.KNOWN, max(exercised, len(entries)), remark, None, tuple(findings))
+    def _known(self, rule: str, exercised: int) -> Result | None:
+        entries = [each for each in self.results.known if each.rule == rule]
+        if fixed := [self._fixed(each) for each in entries if each.finding is None]:
+            return Result(Verdict.FAIL, exercised, fixed[0], "\n".join(fixed))
+        causes = [each for each in self.causes if any(rule == one.rule for one in each.failures)]
+        if not causes:
+            return None
+        findings = sorted(
+            (each.finding for each in entries if each.finding), key=lambda it: it.size
+        )
+        remark = "; ".join(cause.reason for cause in causes)
+        return Result(Verdict.KNOWN, max(exercised, len(causes)), remark, None, tuple(findings))
 
-    def _fixed(self, known: Known) -> str:
+    def _fixed(self, known: Listing) -> str:
         text = f"{known.scenario} no longer breaks {known.rule}: remove this entry ({known.reason})"
-        if isinstance(known, Entry) and (baseline := self.results.baseline):
-            return (
-                f"{text} from {baseline.index}, by hand or with --stepcheck-accept. "
+        if known.in_baseline and (baseline := self.results.baseline):
+            text += (
+                f" from {baseline.index}, by hand or with --stepcheck-accept. "
                 "Leave the scenario, which stays as a regression test."
             )
-        return text
+        return shown(text, self.settings)

@@ -5,6 +5,7 @@ they come from the person at the debugger, or from the test framework, through t
 Those are passed on. Nothing guards against an engine that hangs or ends the process.
 """
 
+import warnings
 from bdb import BdbQuit
 
 import pytest
@@ -12,6 +13,7 @@ from attrs import define, field
 from hypothesis.errors import StopTest, UnsatisfiedAssumption
 
 from stepcheck.run.runner import Observer, Outcome, play
+from stepcheck.run.terms import IN_FULL, Terms
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError
@@ -50,15 +52,26 @@ class InProcess:
     """A `Player` that keeps the trace of each scenario that it has played."""
 
     engine: type[Engine]
-    traces: dict[Scenario, Trace] = field(factory=dict)
+    traces: dict[tuple[Scenario, frozenset[str]], Trace] = field(factory=dict)
+    """By the scenario, and what was looked past."""
 
-    def play(self, scenario: Scenario, short_timeout: bool = False) -> Outcome:
-        trace = self.traces[scenario] = Trace()
+    def play(
+        self,
+        scenario: Scenario,
+        terms: Terms = IN_FULL,
+        short_timeout: bool = False,
+        shadow_only: bool = False,
+    ) -> Outcome:
+        trace = self.traces[scenario, terms.past] = Trace()
         try:
-            return play(self.engine, scenario, trace)
+            with warnings.catch_warnings(action="default"):  # Or one might pass for a crash.
+                return play(self.engine, scenario, trace, terms=terms)
         except AdapterError as fault:
             _pass_on_an_interruption(fault)
             raise
+
+    def close(self) -> None:
+        """There is no other process to start afresh in."""
 
 
 def _pass_on_an_interruption(error: BaseException) -> None:

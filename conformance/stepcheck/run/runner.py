@@ -4,25 +4,31 @@ The runner stands on both sides of the engine: it makes the client's calls, and 
 to which the engine hands its batches. Whatever passes either way becomes an event for the checker.
 After the client's script it lets the engine drain, and sends each rank a last request of the
 largest size, which only an engine that has leaked nothing can serve. It stops at the first
-violation.
+violation, or where its `Terms` say.
 """
 
 import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from attrs import frozen
 
+from stepcheck.engines.process import Heartbeat
 from stepcheck.run.client import Client, Prelude, Script
+from stepcheck.run.terms import IN_FULL, Terms
 from stepcheck.scenarios import model
 from stepcheck.scenarios.mutant import Moment
+from stepcheck_adapters.threads import ThreadWatch
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
@@ -31,7 +37,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _STEPS_PER_TOKEN_AT_MOST, _STEPS_BETWEEN_LOOKS = 100, 1024
-"""When a run that has broken a waived rule is given up as endless."""
+"""When a run that has gone on past a violation is given up as endless."""
 _FRAMES_SHOWN = 6
 
 
@@ -45,6 +51,10 @@ class Outcome:
     """The waived rules that were broken."""
     steps: int
     hung: bool = False
+    served: bool = False
+    """The client's own requests all came and ended."""
+    cut: bool = False
+    """It overran its terms."""
     situations: Mapping[tuple[int, int], Moment] = FrozenDict()
     """What the search steers by, if the run was watched for it."""
     transitions: frozenset[int] = frozenset()
@@ -76,24 +86,39 @@ class Streamer(Observer):
         self.hear(event)
 
 
-def play(engine: type[Engine], scenario: Scenario, *observers: Observer) -> Outcome:
-    return serve(engine, scenario.config, Script(scenario), *observers)
+class Beating(Observer):
+    """Keeps a worker's heartbeat."""
+
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self.calling = heartbeat.calling  # type: ignore[method-assign]
 
 
-def serve(engine: type[Engine], config: Config, client: Client, *observers: Observer) -> Outcome:
+def play(
+    engine: type[Engine], scenario: Scenario, *observers: Observer, terms: Terms = IN_FULL
+) -> Outcome:
+    return serve(engine, scenario.config, Script(scenario), *observers, terms=terms)
+
+
+def serve(
+    engine: type[Engine],
+    config: Config,
+    client: Client,
+    *observers: Observer,
+    terms: Terms = IN_FULL,
+) -> Outcome:
     """Raises `AdapterError` for a set-up fault. An engine that hangs will hang the caller."""
-    run = _Run(engine, config, observers)
+    run = _Run(engine, config, observers, terms)
     run.play(client)
-    return outcome_of(run.checker)
+    return outcome_of(run.checker, served=run.served, cut=run.cut)
 
 
-def new_checker(engine: type[Engine], config: Config) -> Checker:
-    return Checker(config, engine.largest_request(config), engine.profile)
+def new_checker(engine: type[Engine], config: Config, terms: Terms = IN_FULL) -> Checker:
+    return Checker(config, engine.largest_request(config), engine.profile, terms.past)
 
 
-def outcome_of(checker: Checker) -> Outcome:
+def outcome_of(checker: Checker, **facts: Any) -> Outcome:
     waived = frozenset(checker.waived)
-    return Outcome(checker.violation, checker.exercised, waived, checker.ledger.step)
+    return Outcome(checker.violation, checker.exercised, waived, checker.ledger.step, **facts)
 
 
 class _Over(Exception):
@@ -103,8 +128,13 @@ class _Over(Exception):
 class _Run(Executor):
     """Everything around the engine: it speaks for the client, and plays the model."""
 
-    def __init__(self, engine: type[Engine], config: Config, observers: Sequence[Observer]) -> None:
-        self.checker = new_checker(engine, config)
+    def __init__(
+        self, engine: type[Engine], config: Config, observers: Sequence[Observer], terms: Terms
+    ) -> None:
+        self.checker = new_checker(engine, config, terms)
+        self.served = self.cut = False
+        self._terms = terms
+        self._started = 0.0
         self._ledger = self.checker.ledger
         self._engine = engine
         self._observers = observers
@@ -125,21 +155,32 @@ class _Run(Executor):
         self._emit(Entered(rank, name))
 
     def play(self, client: Client) -> None:
-        engine = None
-        try:
+        self._threads = ThreadWatch()
+        with ExitStack() as ending, suppress(_Over):
+            ending.callback(self._threads.stop)
             engine = self._call("__init__", self._engine, self._ledger.config, self)
+            ending.callback(self._close, engine)
+            self._check_profile(engine)
+            self._started = time.time()
             for prelude in client.preludes(self._ledger):
                 self._follow(engine, prelude)
-            while self._ledger.lingering and not self._pools_free:
-                self._step(engine)
-            for request in client.last_requests(self._ledger.largest_request):
+            self.served = True
+            self._look_for_leaks(engine, client)
+
+    def _check_profile(self, engine: Engine) -> None:
+        own = getattr(engine, "__dict__", {}).get("profile")
+        if isinstance(own, Profile) and own.features != self._engine.profile.features:
+            raise AdapterError("the profile is set in __init__; it must be the class's")
+
+    def _look_for_leaks(self, engine: Engine, client: Client) -> None:
+        while self._ledger.lingering and not self._pools_free:
+            self._step(engine)
+        size = self._ledger.largest_request
+        if self._terms.affords(size // self._ledger.config.max_batch_tokens):
+            for request in client.last_requests(size):
                 self._submit(engine, request, last=True)
-            self._drain(engine)
-        except _Over:
-            pass
-        finally:
-            if engine is not None:
-                self._close(engine)
+        while self._ledger.open:
+            self._step(engine)
 
     def _follow(self, engine: Engine, prelude: Prelude) -> None:
         for request in prelude.arrivals:
@@ -153,10 +194,6 @@ class _Run(Executor):
             self._emit(action.answered(arguments, result))
         self._step(engine)
 
-    def _drain(self, engine: Engine) -> None:
-        while self._ledger.open:
-            self._step(engine)
-
     def _submit(self, engine: Engine, request: Request, last: bool = False) -> None:
         self._emit(Submitted(request, last))
         self._call("submit", engine.submit, request)
@@ -169,11 +206,12 @@ class _Run(Executor):
         config = self._ledger.config
         self._pools_free = step.free_blocks == (config.num_blocks,) * config.ranks
         self._stop_if_over()
-        if self.checker.waived and self._is_endless():
+        self.cut = self._terms.cuts(self._ledger.step, self._ledger.patience, self._started)
+        if self.cut or ((self.checker.waived or self._terms.past) and self._is_endless()):
             raise _Over
 
     def _is_endless(self) -> bool:
-        """The rules bound every run, but one that breaks a waived rule may escape that bound."""
+        """The rules bound every run, but one that goes on past a violation may escape them."""
         requests, patience = self._ledger.requests.values(), self._ledger.patience
         if not requests or self._ledger.step % _STEPS_BETWEEN_LOOKS:
             return False
@@ -182,16 +220,16 @@ class _Run(Executor):
         return self._ledger.step > last_arrival + _STEPS_PER_TOKEN_AT_MOST * (work + patience)
 
     def _close(self, engine: Engine) -> None:
-        try:
+        with suppress(_Over):
             self._call("close", engine.close)
-        except _Over:
-            return
+            self._call("close", self._threads.wait)
 
     def _call(self, name: str, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         for observer in self._observers:
             observer.calling(name)
         try:
             result = call(*args, **kwargs)
+            self._threads.check()
         except (AdapterError, KeyboardInterrupt):
             raise
         except BaseException as error:

@@ -4,11 +4,21 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from attrs import asdict
+from attrs import asdict, fields
 
 from stepcheck.scenarios.edits import actions_of
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
+
+RANGED = [each.name for each in fields(Config) if each.type in (int, bool)]
+"""The fields of a config that have a least and a most."""
+
+
+def measures(config: Config) -> dict[str, int]:
+    """A config as numbers that have a least and a most. An option's value counts as one."""
+    sizes = {name: int(getattr(config, name)) for name in RANGED}
+    options = {f"{name}={value!r}": 1 for name, value in config.options.items()}
+    return sizes | options | {"stop_tokens": len(config.stop_tokens)}
 
 
 def config_changes(before: Config, after: Config) -> Iterator[str]:

@@ -6,6 +6,7 @@ load consists of, with the values of ordinary small traffic. `loads` has the one
 that.
 """
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,9 @@ class Stage:
     largest: int
     """The most that a request's prompt and `max_tokens` may come to."""
     patience: int
+    most_requests: int = sys.maxsize
+    longest_output: int = sys.maxsize
+    """These two bind only where requests are so large that a run could afford no more."""
 
     def lifetime(self, prompt: Sequence[int], max_tokens: int) -> int:
         """The steps that a request takes if it is alone, with a little to spare."""

@@ -12,7 +12,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 
-from attrs import Factory, frozen
+from attrs import frozen
 
 from stepcheck.generators.exhaustive import SCOPES
 from stepcheck.scenarios.choices import Choices
@@ -38,6 +38,9 @@ _SCENARIOS_PER_GUIDED_SEARCH, _MOST_GUIDED_SEARCHES = 1500, 16
 """A longer search learns more, and several shorter ones keep more workers busy."""
 _SHARE_FOR_THE_KEPT_CORPUS = 0.2
 _KEEP_EVERY_SECONDS = 60
+_MOST_FOR_THE_BUILT_IN = 0.3
+"""Of a time. A slow engine would otherwise play nothing else."""
+_SHARE_OF_ONE_SCENARIO, _LEAST_SECONDS_EACH = 1 / 60, 0.3
 
 Search = Callable[[Job], None]
 
@@ -57,11 +60,11 @@ class Searches:
     started: float
     listeners: Sequence[Listener] = ()
     worker: Worker = Worker()
-    stored: corpus.Stored = Factory(corpus.Stored)
 
     def jobs(self) -> Iterator[tuple[str, Callable[[], Totals]]]:
         """Each job's name, and what does it."""
-        yield "corpus", lambda: self._run(self._play_stored, Allowance())
+        if self.settings.corpus:
+            yield "built-in", self._play_the_built_in
         guided = self._guided_searches()
         for index in range(guided):
             yield f"guided-{index}", self._job(partial(self._guide, index), _Kind.GUIDED, guided)
@@ -87,22 +90,27 @@ class Searches:
             return Allowance(self.settings.scenarios * _SHARES_OF_A_COUNT[kind] / among)
         share, end = seconds * _SHARES_OF_A_TIME[kind], self.started + seconds
         if kind is _Kind.GUIDED:
-            return Allowance(deadline=self.started + share)
-        if kind is _Kind.BY_RULE:
-            return Allowance(deadline=min(end, time.time() + share * self.worker.count / among))
-        return Allowance(deadline=end)
+            end = self.started + share
+        elif kind is _Kind.BY_RULE:
+            end = min(end, time.time() + share * self.worker.count / among)
+        each = max(_LEAST_SECONDS_EACH, seconds * _SHARE_OF_ONE_SCENARIO)
+        return Allowance(deadline=end, seconds_each=each)
 
     def _run(self, search: Search, allowance: Allowance) -> Totals:
-        job = Job(self.harness, allowance, self.listeners, self.settings.accept is not None)
+        job = Job(self.harness, allowance, self.listeners)
         with suppress(Spent):
             search(job)
+        job.totals.generated = job.totals.scenarios - job.totals.cut
         return job.totals
 
-    def _play_stored(self, job: Job) -> None:
-        for scenario in self.stored.passing:
-            job.play(scenario, excusable=False)
-        for scenario in self.stored.scenarios:
-            job.play(scenario)
+    def _play_the_built_in(self) -> Totals:
+        job, seconds = Job(self.harness, None, self.listeners), self.settings.seconds or math.inf
+        for scenario in corpus.built_in(job.target):
+            if time.time() < self.started + seconds * _MOST_FOR_THE_BUILT_IN:
+                job.play(scenario)
+            else:
+                job.totals.unplayed += 1
+        return job.totals
 
     def _guide(self, index: int, job: Job) -> None:
         settings = self.settings

@@ -1,37 +1,115 @@
-"""Finds the known defect that excuses a failure in a user's own test.
+"""Decides which of a scenario's failures are known, and which are new.
 
-As in the suite, a known defect excuses only while its own scenario still fails. The suite replays
-them all before it starts. A test replays one only when it would excuse something, and only once.
-The replay is in a sandbox, since that scenario may hang the engine or end its process.
+Two bugs can look alike, so the question is asked about the cause wherever it can be:
+
+1. A defect with a cure excuses a failure only if the cure makes it go away. An inherited one also
+   needs the stock engine to fail there.
+2. A defect without a cure excuses by symptom, narrowed by what its entry says.
+3. Neither excuses a scenario that is known to have conformed: one that the baseline records, one of
+   the user's own, or one that conforms on the base revision.
 """
 
-import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
+
+from attrs import Factory, evolve, frozen
 
 from stepcheck.engines.target import Target
+from stepcheck.failures.baseline import digest
 from stepcheck.failures.findings import Finding
-from stepcheck.failures.known import covers, has_symptom, scenario_of
-from stepcheck.run.sandbox import Sandbox
+from stepcheck.failures.known import covers
+from stepcheck.run.terms import Terms
+from stepcheck.search.comparisons import Comparisons
+from stepcheck_adapters.defects import is_built_in
+from stepcheck_spec.aftermath import LEAK, after_effects, is_among
 from stepcheck_spec.profile import Known
 
-
-def excuse_for(target: Target, finding: Finding) -> Known | None:
-    for known in target.profile.known:
-        if covers(known, finding.scenario, finding.violation) and _still_fails(target, known):
-            return known
-    return None
+Cured = Callable[[tuple[Known, ...]], Finding | None]
+"""How the scenario fails with the cures of these defects."""
 
 
-@cache
-def _still_fails(target: Target, known: Known) -> bool:
-    scenario = scenario_of(known, target)
-    if scenario is None:
-        return False
-    # Nobody could answer a `breakpoint()` in the sandbox, which inherits this hook.
-    hook, sys.breakpointhook = sys.breakpointhook, lambda *args, **kwargs: None
-    try:
-        with Sandbox(target.engine) as sandbox:
-            violation = sandbox.trace(scenario)[0].violation
-    finally:
-        sys.breakpointhook = hook
-    return violation is not None and has_symptom(known, violation)
+class Excused(NamedTuple):
+    known: Known
+    finding: Finding
+
+
+@frozen
+class Excuses:
+    target: Target
+    entries: Sequence[Known]
+    """Those whose own scenarios still fail."""
+    comparisons: Comparisons
+    protected: Mapping[str, str] = Factory(dict)
+    """The digest of each scenario that nothing excuses, and why."""
+
+    def sort(
+        self, failures: Sequence[Finding], terms: Terms
+    ) -> tuple[list[Excused], list[Finding]]:
+        """The failures of one run, in the order in which they came: the known ones, and the new."""
+        scenario = failures[0].scenario
+
+        @cache
+        def cured(entries: tuple[Known, ...]) -> Finding | None:
+            outcome = self.comparisons.with_cures(entries, scenario, terms)
+            return Finding.of(self.target, scenario, terms, outcome)
+
+        rulings = [self._rule_on(failure, cured, terms) for failure in failures]
+        excused = [each for each in rulings if isinstance(each, Excused)]
+        new = [each for each in rulings if isinstance(each, Finding)]
+        for known, leak in excused:
+            if leak.violation.code == LEAK and known.cure is None:
+                starved = after_effects(leak.violation)
+                excused += [
+                    Excused(known, each) for each in new if is_among(each.violation, starved)
+                ]
+                new = [each for each in new if not is_among(each.violation, starved)]
+                break
+        if excused and not new and (why := self._objection(excused, failures[0], cured, terms)):
+            return [], [evolve(failures[0], why_new=why)]
+        return excused, new
+
+    @property
+    def _curable(self) -> tuple[Known, ...]:
+        return tuple(known for known in self.entries if known.cure)
+
+    def _rule_on(self, failure: Finding, cured: Cured, terms: Terms) -> Excused | Finding:
+        covering, why = self._covering(failure), ""
+        by_cure = self._mending([known for known in covering if known.cure], failure, cured)
+        for known in [*by_cure, *(known for known in covering if not known.cure)]:
+            if not is_built_in(known) or self.comparisons.stock_has(known, failure, terms):
+                return Excused(known, failure)
+            why = (
+                f"It looks like a known defect ({known.reason}), but the stock engine does not "
+                "have this failure. So the subclass has a bug of its own, or leads into that one."
+            )
+        return evolve(failure, why_new=why)
+
+    def _mending(self, suspects: list[Known], failure: Finding, cured: Cured) -> list[Known]:
+        """The one whose cure mends a failure, or none. A scenario may meet several defects."""
+        if not suspects or ((left := cured(self._curable)) and left.symptom == failure.symptom):
+            return []
+        for known in suspects if len(self._curable) > 1 else ():
+            alone = cured((known,))
+            if alone is None or alone.violation != failure.violation:
+                return [known]
+        return suspects[:1]  # There is only one, or two of them would each cause it.
+
+    def _covering(self, failure: Finding) -> list[Known]:
+        scenario, violation, traits = failure.scenario, failure.violation, failure.traits
+        return [known for known in self.entries if covers(known, scenario, violation, traits)]
+
+    def _objection(
+        self, excused: Sequence[Excused], first: Finding, cured: Cured, terms: Terms
+    ) -> str | None:
+        """Why a run in which every failure looks known fails all the same."""
+        looks = f"It looks like a known defect ({excused[0].known.reason}), but"
+        if why := self.protected.get(digest(first.scenario)):
+            return f"{looks} {why}."
+        left = cured(self._curable) if any(known.cure for known, _ in excused) else None
+        if left and all(known.cure for known in self._covering(left)):
+            still = f"{left.violation.rule} is still broken: {left.violation.message}"
+            return f"{looks} with the known defects cured, {still}"
+        if self.comparisons.base_conforms(first, terms):
+            return f"{looks} this scenario conforms on the base revision."
+        return None

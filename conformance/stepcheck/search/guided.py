@@ -42,6 +42,7 @@ _NEGLECTED_BELOW = 0.08
 _STEPS_TO_START, _STEPS_PER_REQUEST = 10, 4
 """What building an engine, and taking a request, cost in steps."""
 _CHEAP = 100
+_MOST_TOKENS_IN_A_PARENT = 20_000
 _SLACK = 2
 """A parent gives way to a scenario that costs so much more, or its mutants would never change."""
 
@@ -165,6 +166,8 @@ class GuidedSearch:
         self._played += 1
         outcome = self._job.play(scenario).outcome
         if outcome.violation:  # Its mutants would mostly fail the same way, and hide other bugs.
+            return {}
+        if sum(len(each.prompt) for each in scenario.requests) > _MOST_TOKENS_IN_A_PARENT:
             return {}
         cost = _cost(scenario, outcome.steps)
         last_moments: dict[int, Moment] = {}

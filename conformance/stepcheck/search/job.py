@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from attrs import define
 
 from stepcheck.failures.findings import Finding
-from stepcheck.failures.traits import traits_of
+from stepcheck.run.terms import Terms
 from stepcheck.search.harness import Harness, Played
-from stepcheck.search.totals import Sample, Totals
+from stepcheck.search.totals import Totals
 from stepcheck_spec.scenario import Scenario
 
-_COST_OF_A_HANG = 100
-"""In scenarios. Even with the short timeout, a hang takes about as long as so many."""
+_COST_OF_A_NEW_HANG = 100
+"""In scenarios, since it takes about as long as so many. The run fails, so none is missed."""
+_MOST_STEPS, _MOST_PATIENCES = 8000, 250
+"""No load comes near these, unless the engine's own limits have blown it up."""
+_SECONDS_OF_GRACE = 2
 
 
 class Spent(BaseException):
@@ -26,12 +29,19 @@ class Allowance:
 
     scenarios: float = math.inf
     deadline: float = math.inf
+    seconds_each: float = math.inf
+    """A scenario that takes longer is cut, or one huge one could use up the whole run."""
 
-    def spend(self) -> None:
-        """Take one scenario from it, or raise `Spent`."""
+    def spend(self, patience: int) -> Terms:
+        """Take one scenario from it, and say how far that may go. Or raise `Spent`."""
         if self.scenarios <= 0 or time.time() >= self.deadline:
             raise Spent
         self.scenarios -= 1
+        return Terms(
+            steps=max(_MOST_STEPS, _MOST_PATIENCES * patience),
+            seconds=self.seconds_each,
+            deadline=self.deadline + _SECONDS_OF_GRACE,
+        )
 
 
 class Listener:
@@ -46,38 +56,35 @@ class Listener:
 
 class Job:
     def __init__(
-        self,
-        harness: Harness,
-        allowance: Allowance,
-        listeners: Sequence[Listener] = (),
-        accepting: bool = False,
+        self, harness: Harness, allowance: Allowance | None, listeners: Sequence[Listener] = ()
     ) -> None:
-        """With `accepting`, its failures are about to become known, and it keeps samples."""
+        """With no allowance it plays stored scenarios, each to its end."""
         self.target = harness.target
+        self.accepting = harness.accepting
         self.totals = Totals()
-        self.accepting = accepting
         self._harness = harness
         self._allowance = allowance
         self._listeners = listeners
 
-    def play(self, scenario: Scenario, excusable: bool = True) -> Played:
+    def play(self, scenario: Scenario) -> Played:
         """Raises `Spent` in place of playing one scenario too many."""
-        self._allowance.spend()
-        results = self._harness.play(scenario, excusable)
+        allowance = self._allowance
+        terms = allowance.spend(self.target.profile.patience) if allowance else Terms()
+        results = self._harness.play(scenario, terms)
         for played in results:
             self._count(played)
+            if allowance and played.new and played.outcome.hung and not self.accepting:
+                allowance.scenarios -= _COST_OF_A_NEW_HANG
         return results[-1]
 
     def _count(self, played: Played) -> None:
-        scenario, outcome, totals = played.scenario, played.outcome, self.totals
-        totals.count(scenario.config, self.target.largest_request(scenario.config), outcome)
-        if outcome.hung:
-            self._allowance.scenarios -= _COST_OF_A_HANG
-        if played.finding and totals.findings.keep(played.finding):
-            for listener in self._listeners:
-                listener.found(played.finding)
-        if self.accepting and not outcome.violation and totals.wants_as_sample(scenario, outcome):
-            traits = traits_of(self.target, scenario, outcome)
-            totals.samples.append(Sample(scenario, traits, outcome.exercised))
+        totals = self.totals
+        totals.count(played, self.target.largest_request(played.scenario.config))
+        for finding in played.new if self.accepting else played.new[:1]:
+            if totals.findings.keep(finding):
+                for listener in self._listeners:
+                    listener.found(finding)
+        if self.accepting:
+            totals.samples.offer(self.target, played.scenario, played.outcome)
         for listener in self._listeners:
             listener.played()

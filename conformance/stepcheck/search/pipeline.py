@@ -2,150 +2,209 @@
 
 1. Build the engine once, so that a broken adapter is one set-up error and not a thousand failures.
 2. Play some scenarios twice, to learn whether a seed makes the run repeatable.
-3. Replay each known failure. Only one that still fails may excuse anything.
-4. Run every search, and shrink what they found.
-5. If asked to, write the failures into the baseline.
+3. Replay each known defect. Only one that still shows may excuse anything.
+4. Play what is stored: earlier runs' failures, the user's scenarios, and the baseline's.
+5. Run every search, and shrink what they found.
+6. If asked to, write the failures into the baseline.
 
 Every xdist worker runs this same function. `SharedJobs` sees to it that each part is done once.
 """
 
+import math
 import time
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from attrs import define, field
+from attrs import evolve, frozen
 
+from stepcheck.engines.base_revision import base_target
 from stepcheck.engines.target import Target
 from stepcheck.failures import baseline as baselines
 from stepcheck.failures.baseline import Baseline, Entry
-from stepcheck.failures.findings import Finding, Symptom
-from stepcheck.failures.known import has_symptom, is_built_in, scenario_of
+from stepcheck.failures.findings import Finding
+from stepcheck.failures.saved import SavedFailures
 from stepcheck.files.errors import InputError
 from stepcheck.run.real_model import is_mismatch
 from stepcheck.run.sandbox import Sandbox
-from stepcheck.scenarios import scenario_file
-from stepcheck.search.accept import accept
+from stepcheck.search import corpus, live
+from stepcheck.search.accept import accept, narrowed
 from stepcheck.search.budget import Searches, Worker
-from stepcheck.search.corpus import Stored, stored_for
-from stepcheck.search.determinism import find_divergence, in_a_new_interpreter
+from stepcheck.search.comparisons import Comparisons
+from stepcheck.search.corpus import Stored
+from stepcheck.search.determinism import Divergence, find_divergence, in_a_new_interpreter
+from stepcheck.search.excuses import Excuses
 from stepcheck.search.harness import Harness
-from stepcheck.search.job import Listener
-from stepcheck.search.reproducer import Reducer, explained
-from stepcheck.search.results import Results, scenario_name
+from stepcheck.search.job import Job, Listener
+from stepcheck.search.reproducer import Reducer
+from stepcheck.search.results import Listing, Results
+from stepcheck.search.samples import Samples
 from stepcheck.search.settings import Settings
 from stepcheck.search.shared_jobs import SharedJobs
 from stepcheck.search.survey import survey
 from stepcheck.search.totals import Totals
+from stepcheck_adapters.defects import is_built_in
 from stepcheck_spec.profile import Known
+from stepcheck_spec.scenario import Scenario
 
 _TRIES_IF_ERRATIC = 30
+_SHARE_FOR_PLAYING_TWICE, _LEAST_SECONDS_FOR_IT = 0.1, 2
+_STORED_IN_A_JOB = 100
 
 Shown = list[tuple[Known, Finding | None]]
-"""Each known failure, and how its scenario fails now, if it does."""
+"""Each known defect, and how its scenario fails now, if it does."""
 
 
-@define
+@frozen
 class _Saver(Listener):
     """Writes each failure as it is found, so that an interrupted run loses none."""
 
-    folder: Path
-    _symptoms: list[Symptom] = field(factory=list)
+    saved: SavedFailures
 
     def found(self, finding: Finding) -> None:
-        symptom = finding.symptom
-        if symptom not in self._symptoms:
-            self._symptoms.append(symptom)
-        index = [each for each in self._symptoms if each.rule == symptom.rule].index(symptom)
-        scenario_file.save(self.folder / scenario_name(symptom.rule, index), finding.scenario)
+        self.saved.keep(finding)
 
 
 def run_suite(
     target: Target, settings: Settings, shared: SharedJobs, worker: Worker, progress: Listener
 ) -> Results:
-    baseline = shared.once("baseline", partial(_load_baseline, target, settings))
-    stored = shared.once("stored", partial(stored_for, target, settings, baseline))
     accepting = settings.accept is not None
-    with Sandbox(target.engine, model=settings.model) as sandbox:
+    saved = SavedFailures(target.name, settings.folder, settings.saved_failures)
+    baseline = baselines.load(settings.baseline, accepting) if settings.baseline else None
+    stored = shared.once("stored", partial(corpus.stored_for, target, settings, baseline, saved))
+    base = _base(target, settings, shared.folder / f"base-{worker.name}")
+    with (
+        Sandbox(target.engine, model=settings.model) as sandbox,
+        Comparisons(target, base) as other,
+    ):
         shared.once("smoke-test", Harness(target, sandbox).smoke_test)
+        divergence = shared.once("twice", partial(_divergence, target, sandbox, settings, baseline))
+        tries = _TRIES_IF_ERRATIC if divergence else 1
+        known = _replay_all(target, sandbox, baseline, shared, tries)
+        protected = {} if accepting else _protected(stored, baseline, settings, known, divergence)
+        excuses = Excuses(target, [entry for entry, shown in known if shown], other, protected)
+        harness = Harness(target, sandbox, excuses, accepting)
 
-        def twin() -> Target:
-            gating = accepting or baseline is not None
-            return in_a_new_interpreter(target, settings.python) if gating else target
-
-        divergence = shared.once("twice", lambda: find_divergence(target, sandbox, twin()))
-        if divergence:  # What conformed once may only have been lucky.
-            stored = Stored([*stored.scenarios, *stored.passing], [], stored.skipped)
-
-        entries = [*target.profile.known, *(baseline.entries if baseline else ())]
-        known = _replay_all(
-            target, sandbox, entries, shared, _TRIES_IF_ERRATIC if divergence else 1
-        )
-        harness = Harness(target, sandbox, [entry for entry, finding in known if finding])
-
-        started, listeners = shared.once("start", time.time), (_Saver(settings.folder), progress)
-        searches = Searches(harness, settings, started, listeners, worker, stored)
-        totals = Totals()
+        listeners, totals = (_Saver(saved), progress), Totals()
+        for part in shared.share(_stored_jobs(harness, listeners, stored, saved, tries)):
+            totals.add(part)
+        searches = Searches(harness, settings, shared.once("start", time.time), listeners, worker)
         for part in shared.share(dict(searches.jobs())):
             totals.add(part)
 
         reducer = Reducer(harness, sandbox)
-        _shrink_all(reducer, totals, shared)
+        _shrink_all(reducer, totals, shared, saved)
         if accepting:
-            kept = [each for entry, each in known if each and isinstance(entry, Entry)]
-            totals = shared.once("surroundings", partial(survey, reducer, totals, kept))
+            old = [shown for entry, shown in known if shown and isinstance(entry, Entry)]
+            totals = shared.once("surroundings", partial(survey, reducer, totals, old))
     if settings.model and not (totals.compared or totals.findings):
         raise InputError(
             "the real model could compare no row: each came after a waived or known failure"
         )
     if accepting:
-        baseline, known = _accept(target, settings, shared, known, totals)
-    totals.samples.clear()
-    return Results(target.name, target.profile, totals, known, baseline, divergence, stored.skipped)
+        known = [(entry, shown) for entry, shown in known if shown or not isinstance(entry, Entry)]
+        kept = [entry for entry, _ in known if isinstance(entry, Entry)]
+        write = partial(accept, target, settings, stored, kept, totals, divergence is None)
+        baseline, added = shared.once("accept", write)
+        known += added
+        _drop_the_accepted(totals)
+    return Results(
+        target.name,
+        target.profile,
+        evolve(totals, samples=Samples()),
+        target.origins,
+        [Listing.of(*each) for each in known],
+        baseline,
+        narrowed(target, baseline) if baseline else (),
+        base.origins if base else None,
+        divergence,
+        stored.skipped,
+    )
 
 
-def _load_baseline(target: Target, settings: Settings) -> Baseline | None:
-    baseline = baselines.load(settings.baseline_folder(target.name))
-    if baseline is None and settings.baseline and settings.accept is None:
-        raise InputError(f"there is no {settings.baseline / baselines.INDEX}")
-    return baseline
+def _base(target: Target, settings: Settings, scratch: Path) -> Target | None:
+    """A run that accepts is about to make its failures known, whenever they came."""
+    if settings.base and settings.identity and settings.accept is None:
+        return base_target(settings.base, target, settings.identity, scratch)
+    return None
+
+
+def _divergence(
+    target: Target, sandbox: Sandbox, settings: Settings, baseline: Baseline | None
+) -> Divergence | None:
+    gating, identity = settings.accept is not None or baseline is not None, settings.identity
+    twin = in_a_new_interpreter(target, identity) if gating and identity else target
+    seconds = (settings.seconds or math.inf) * _SHARE_FOR_PLAYING_TWICE
+    return find_divergence(target, sandbox, twin, max(seconds, _LEAST_SECONDS_FOR_IT))
 
 
 def _replay_all(
-    target: Target, sandbox: Sandbox, entries: list[Known], shared: SharedJobs, tries: int
+    target: Target, sandbox: Sandbox, baseline: Baseline | None, shared: SharedJobs, tries: int
 ) -> Shown:
     """A built-in entry whose defect no longer shows is left out: it is not the user's to remove."""
-
-    def replay(known: Known) -> Finding | None:
-        scenario = scenario_of(known, target)
-        findings = (explained(target, sandbox, scenario) for _ in range(tries) if scenario)
-        return next(
-            (each for each in findings if each and has_symptom(known, each.violation)), None
-        )
-
-    pairs = zip(entries, shared.once("known", lambda: list(map(replay, entries))), strict=True)
+    listed = [*target.profile.known, *(baseline.entries if baseline else ())]
+    entries = live.for_this_release(target, listed)
+    jobs = {
+        f"known-{index}": partial(live.shown, target, sandbox, entry, tries)
+        for index, entry in enumerate(entries)
+    }
+    pairs = zip(entries, shared.share(jobs), strict=True)
     return [(entry, finding) for entry, finding in pairs if finding or not is_built_in(entry)]
 
 
-def _shrink_all(reducer: Reducer, totals: Totals, shared: SharedJobs) -> None:
+def _protected(
+    stored: Stored,
+    baseline: Baseline | None,
+    settings: Settings,
+    known: Shown,
+    divergence: Divergence | None,
+) -> dict[str, str]:
+    if baseline and divergence and not baseline.deterministic:
+        # It was erratic then too, so what conformed once may only have been lucky.
+        baseline, stored = evolve(baseline, digests=frozenset()), evolve(stored, passing=[])
+    named = [finding.scenario for _, finding in known if finding]
+    return corpus.protected(stored, baseline, settings, named)
+
+
+def _stored_jobs(
+    harness: Harness,
+    listeners: Sequence[Listener],
+    stored: Stored,
+    saved: SavedFailures,
+    tries: int,
+) -> dict[str, Callable[[], Totals]]:
+    def play_the_saved() -> Totals:
+        job = Job(harness, None, listeners)
+        for path, scenario in stored.saved.items():
+            if not any(job.play(scenario).outcome.violation for _ in range(tries)):
+                saved.forget(path)
+        return job.totals
+
+    def play(scenarios: Sequence[Scenario]) -> Totals:
+        job = Job(harness, None, listeners)
+        for scenario in scenarios:
+            job.play(scenario)
+        return job.totals
+
+    others = [*stored.files.values(), *stored.passing]
+    return {"saved": play_the_saved} | {
+        f"stored-{at}": partial(play, others[at : at + _STORED_IN_A_JOB])
+        for at in range(0, len(others), _STORED_IN_A_JOB)
+    }
+
+
+def _shrink_all(reducer: Reducer, totals: Totals, shared: SharedJobs, saved: SavedFailures) -> None:
     jobs = {
         f"shrink-{index}": partial(reducer.reproducer, totals.findings[symptom])
         for index, symptom in enumerate(sorted(totals.findings))
     }
     for finding in shared.share(jobs):
         totals.findings.replace(finding)
+        saved.keep(finding)
 
 
-def _accept(
-    target: Target, settings: Settings, shared: SharedJobs, known: Shown, totals: Totals
-) -> tuple[Baseline, Shown]:
-    """The new failures become known ones, and the entries that no longer fail are dropped."""
-    known = [(entry, finding) for entry, finding in known if finding or type(entry) is not Entry]
-    kept = [entry for entry, _ in known if isinstance(entry, Entry)]
-    folder, reason = settings.baseline_folder(target.name), settings.accept or ""
-    baseline, added = shared.once(
-        "accept", partial(accept, folder, kept, reason, target.profile, totals)
-    )
+def _drop_the_accepted(totals: Totals) -> None:
+    """A mismatch with the real model cannot be accepted."""
     for symptom, finding in list(totals.findings.items()):
         if not is_mismatch(finding.violation):
             totals.findings.drop(symptom)
-    return baseline, [*known, *added]

@@ -37,9 +37,9 @@ def search_rule(rule: str, shapes: Sequence[Shape], seed: int, job: Job) -> None
     @_SETTINGS
     @hypothesis.given(st.one_of([of_shape(job.target, shape) for shape in shapes]))
     def holds(scenario: Scenario) -> None:
-        finding = job.play(scenario).finding
+        new = job.play(scenario).new
         # A run that accepts must play all that a later run, which knows the failure, will play.
-        assert job.accepting or finding is None or finding.violation.rule != rule
+        assert job.accepting or not new or new[0].violation.rule != rule
 
     # The job has kept the failure, whether or not Hypothesis could repeat it.
     with suppress(AssertionError, hypothesis.errors.Flaky):

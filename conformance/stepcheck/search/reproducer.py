@@ -6,6 +6,7 @@ gives the story and the timeline. So what the report shows is what the user will
 """
 
 import time
+from contextlib import suppress
 
 from attrs import evolve, frozen
 
@@ -13,11 +14,11 @@ from stepcheck.engines.target import Target
 from stepcheck.explain import story
 from stepcheck.explain.failure import draw
 from stepcheck.failures.findings import Finding
-from stepcheck.failures.traits import traits_of
 from stepcheck.generators.shrink import Shrinker
 from stepcheck.run.client import last_requests_alone
 from stepcheck.run.real_model import is_mismatch
 from stepcheck.run.sandbox import Sandbox
+from stepcheck.run.terms import IN_FULL, Terms
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Allowance, Spent
 from stepcheck_spec.scenario import Scenario
@@ -25,24 +26,26 @@ from stepcheck_spec.scenario import Scenario
 SHRINK_SCENARIOS, SHRINK_SECONDS = 4000, 20
 """For each failure."""
 
-_UNREPEATABLE = (
-    "It did not happen again in a new process: the engine is not deterministic, "
-    "or keeps state from one instance to the next."
-)
+_UNREPEATABLE = "It happened in a new process, but not every time: the engine is not deterministic."
 
 
-def explained(target: Target, sandbox: Sandbox, scenario: Scenario) -> Finding | None:
+def explained(
+    target: Target,
+    sandbox: Sandbox,
+    scenario: Scenario,
+    past: frozenset[str] = frozenset(),
+    short_timeout: bool = False,
+) -> Finding | None:
     """A scenario's failure in a new process, with its story and its timeline, if it has one."""
     sandbox.close()
-    outcome, events = sandbox.trace(scenario)
-    if (violation := outcome.violation) is None:
+    terms = Terms(past)
+    outcome, events = sandbox.trace(scenario, terms, short_timeout)
+    if (finding := Finding.of(target, scenario, terms, outcome)) is None:
         return None
-    return Finding(
-        scenario,
-        violation,
-        traits_of(target, scenario, outcome),
-        story.tell(violation, scenario.config, events),
-        draw(scenario, target.profile, events, violation),
+    return evolve(
+        finding,
+        story=story.tell(finding.violation, scenario.config, events),
+        timeline=draw(scenario, target.profile, events, finding.violation),
     )
 
 
@@ -53,30 +56,42 @@ class Reducer:
 
     def reproducer(self, finding: Finding) -> Finding:
         """The smallest scenario with the same symptom that is still not known, explained."""
-        for scenario in dict.fromkeys((self._smallest(finding), finding.scenario)):
-            told = explained(self.harness.target, self.sandbox, scenario)
-            if told and told.symptom == finding.symptom:
+        smallest = self._smallest(finding)
+        for each in (smallest,) if smallest is finding else (smallest, finding):
+            if told := self._told(each):
                 return self._without_bystanders(told)
         bare = story.tell(finding.violation, finding.scenario.config, ())
         return evolve(finding, story=f"{bare}\n{_UNREPEATABLE}")
 
-    def _smallest(self, finding: Finding) -> Scenario:
+    def _told(self, finding: Finding) -> Finding | None:
+        told = explained(self.harness.target, self.sandbox, finding.scenario, finding.past)
+        if told is None or told.symptom != finding.symptom:
+            return None
+        return evolve(told, why_new=finding.why_new)
+
+    def _smallest(self, finding: Finding) -> Finding:
         allowance = Allowance(SHRINK_SCENARIOS, time.time() + SHRINK_SECONDS)
+        failures = {finding.scenario: finding}
 
         def fails(scenario: Scenario) -> bool:
-            allowance.spend()
-            return self._fails_like(finding, scenario)
+            terms = allowance.spend(self.harness.target.profile.patience)
+            if alike := self._failure_like(finding, scenario, terms):
+                failures[scenario] = alike
+            return alike is not None
 
         shrinker = Shrinker(self.harness.target, finding.scenario, fails)
-        try:
-            return shrinker.shrink()
-        except Spent:
-            return shrinker.best
+        with suppress(Spent):
+            shrinker.shrink()
+        return failures[shrinker.best]
 
-    def _fails_like(self, finding: Finding, scenario: Scenario) -> bool:
+    def _failure_like(self, finding: Finding, scenario: Scenario, terms: Terms) -> Finding | None:
+        """One that came first in its run must stay first, not become an after-effect."""
         shadow_only = not is_mismatch(finding.violation)
-        outcome = self.sandbox.play(scenario, short_timeout=True, shadow_only=shadow_only)
-        return self.harness.new_symptom(scenario, outcome) == finding.symptom
+        new = self.harness.new_failures(scenario, terms, shadow_only)
+        return next(
+            (each for each in new if each.symptom == finding.symptom and each.past <= finding.past),
+            None,
+        )
 
     def _without_bystanders(self, finding: Finding) -> Finding:
         """If it is the last request that fails, the scenario's own may have no part in that."""
@@ -87,6 +102,5 @@ class Reducer:
         alone = last_requests_alone(scenario, target.largest_request(scenario.config))
         if len(alone.requests) > len(own) or violation.clause == "hangs":
             return finding
-        if not self._fails_like(finding, alone):
-            return finding
-        return explained(target, self.sandbox, alone) or finding
+        alike = self._failure_like(finding, alone, IN_FULL)
+        return (alike and self._told(alike)) or finding

@@ -1,15 +1,18 @@
 """What the user asked of one run of the suite."""
 
-import re
 from pathlib import Path
 
 from attrs import frozen
+
+from stepcheck.engines.identity import Identity
+
+DEFAULT_SCENARIOS = 3200
 
 
 @frozen(kw_only=True)
 class Settings:
     seed: int = 0
-    scenarios: float
+    scenarios: float = DEFAULT_SCENARIOS
     """How many to generate. A count, unlike a time, makes a run repeatable."""
     seconds: float | None = None
     """How long to search, in place of a count."""
@@ -17,24 +20,29 @@ class Settings:
     strict: bool = False
     model: bool = False
     """Also compare logits on a tiny real model."""
-    python: str | None = None
-    """The interpreter in which the adapter runs, if not this one."""
+    identity: Identity | None = None
+    """How the engine was named, so that another interpreter can find it."""
+    base: str | None = None
+    """The base revision, as the user gave it."""
     folder: Path = Path(".stepcheck")
     """Where the report and the failing scenarios go."""
     home: Path = Path("conformance")
     """Where the user's scenarios and baselines are."""
     baseline: Path | None = None
-    """A folder to use in place of the engine's own."""
+    """The folder of the engine's baseline, or where one would be written."""
     accept: str | None = None
     """The reason with which to write the failures into the baseline."""
+
+    @property
+    def python(self) -> str | None:
+        """The interpreter in which the adapter runs, if not this one."""
+        return self.identity.python if self.identity else None
 
     @property
     def own_corpus(self) -> Path:
         return self.home / "scenarios"
 
-    def baseline_folder(self, engine: str) -> Path:
-        return self.baseline or self.home / "baseline" / file_name(engine)
-
-
-def file_name(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", text).strip(".-")[-100:]
+    @property
+    def saved_failures(self) -> Path:
+        key = self.identity.key(self.home.parent) if self.identity else "engine"
+        return self.folder / "saved" / key

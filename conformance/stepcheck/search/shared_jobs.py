@@ -22,20 +22,20 @@ class SharedJobs:
     """A private folder, with a lock and a result per job. A dead worker's job falls to the next."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         folder.mkdir(mode=0o700, exist_ok=True)
 
     def once(self, name: str, job: Callable[[], T], wait: bool = True) -> T:
-        result = self._folder / f"{name}.pickle"
-        with FileLock(self._folder / f"{name}.lock", blocking=wait):
+        result = self.folder / f"{name}.pickle"
+        with FileLock(self.folder / f"{name}.lock", blocking=wait):
             if not result.exists():
                 write_atomically(result, pickle.dumps(job()))
         return cast(T, pickle.loads(result.read_bytes()))
 
     def post(self, name: str, status: T) -> dict[str, T]:
         """Put up one worker's status, and read everyone's."""
-        write_atomically(self._folder / f"{name}.status", pickle.dumps(status))
-        posts = self._folder.glob("*.status")
+        write_atomically(self.folder / f"{name}.status", pickle.dumps(status))
+        posts = self.folder.glob("*.status")
         return {path.stem: pickle.loads(path.read_bytes()) for path in posts}
 
     def share(self, jobs: Mapping[str, Callable[[], T]]) -> list[T]:

@@ -30,7 +30,7 @@ def survey(reducer: Reducer, totals: Totals, known: Sequence[Finding]) -> Totals
     """Adds to totals whose findings are shrunk. Each further symptom is shrunk and surveyed too."""
     queue = [*known, *totals.findings.values()]
     for finding in queue:
-        job = Job(reducer.harness, Allowance(_NEIGHBOURS), accepting=True)
+        job = Job(reducer.harness, Allowance(_NEIGHBOURS))
         with suppress(Spent):
             _walk_around(job, finding.scenario)
         around = job.totals.findings

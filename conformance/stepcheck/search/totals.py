@@ -3,18 +3,17 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from attrs import define, field, fields, frozen
+from attrs import define, field
 
-from stepcheck.failures.findings import Findings
-from stepcheck.run.runner import Outcome
-from stepcheck_spec.records import Config
-from stepcheck_spec.scenario import Scenario
+from stepcheck.failures.findings import Findings, Symptom
+from stepcheck.scenarios.differences import RANGED
+from stepcheck.search.harness import Played
+from stepcheck.search.samples import Samples
 
-_RANGED = [each.name for each in fields(Config) if each.type in (int, bool)]
-"""The fields of a config that have a least and a most."""
-_MOST_SAMPLES = 2000
-_SMALL_SAMPLE_REQUESTS, _SMALL_SAMPLE_STEPS = 4, 100
-_SAMPLES_OF_EACH_RULE = 20
+_SUMS = (
+    *("scenarios", "generated", "cut", "swallowed", "unplayed", "steps", "pool_fillers"),
+    *("compared", "uncompared", "exercised", "broken", "excused"),
+)
 
 
 class Exhausted(NamedTuple):
@@ -25,18 +24,17 @@ class Exhausted(NamedTuple):
     conforming: int
 
 
-@frozen
-class Sample:
-    """A scenario that conforms."""
-
-    scenario: Scenario
-    traits: frozenset[str]
-    exercised: frozenset[str]
-
-
 @define
 class Totals:
     scenarios: int = 0
+    generated: int = 0
+    """Those that a search made, and that were not cut."""
+    cut: int = 0
+    """Those that overran before their own requests had been served."""
+    swallowed: int = 0
+    """Those that a known or a waived failure ended before then."""
+    unplayed: int = 0
+    """The built-in scenarios that there was no time for."""
     steps: int = 0
     pool_fillers: int = 0
     """The scenarios in which a request that fits could need the whole pool."""
@@ -46,49 +44,49 @@ class Totals:
     exercised: Counter[str] = field(factory=Counter)
     broken: Counter[str] = field(factory=Counter)
     """For each rule, the scenarios that broke it, be that new, known or waived."""
+    excused: Counter[tuple[str, Symptom]] = field(factory=Counter)
+    """By the reason of a known defect, the failures of each symptom that it has excused."""
     findings: Findings = field(factory=Findings)
     """The new failures."""
-    samples: list[Sample] = field(factory=list)
+    unrepeated: Findings = field(factory=Findings)
+    """Those that did not happen again in a new process."""
+    transitions: set[int] = field(factory=set)
+    samples: Samples = field(factory=Samples)
     """Kept only for a run that writes a baseline."""
     ranges: dict[str, tuple[Any, Any]] = field(factory=dict)
     """The least and the most of each config field after `fit`, and of the largest request."""
     exhausted: Exhausted | None = None
 
-    def count(self, config: Config, largest_request: int, outcome: Outcome) -> None:
+    def count(self, played: Played, largest_request: int) -> None:
+        config, outcome = played.scenario.config, played.outcome
         self.scenarios += 1
         self.steps += outcome.steps
+        if not outcome.served:
+            self.cut += outcome.cut
+            self.swallowed += not (outcome.cut or played.new)
         spare = config.num_blocks * config.block_size - largest_request
         self.pool_fillers += spare < config.block_size and config.num_blocks > 1
         self.compared += outcome.compared
         self.uncompared += outcome.uncompared
         self.exercised.update(outcome.exercised)
-        self.broken.update(outcome.waived)
-        if outcome.violation:
-            self.broken[outcome.violation.rule] += 1
-        for name in _RANGED:
+        self.transitions |= outcome.transitions
+        failures = [*played.new[:1], *(finding for _, finding in played.excused)]
+        self.broken.update(outcome.waived | {each.violation.rule for each in failures})
+        self.excused.update((known.reason, finding.symptom) for known, finding in played.excused)
+        if played.unrepeated:
+            self.unrepeated.keep(played.unrepeated)
+        for name in RANGED:
             self._widen(name, getattr(config, name))
         self._widen("largest_request", largest_request)
 
-    def wants_as_sample(self, scenario: Scenario, outcome: Outcome) -> bool:
-        """Small scenarios are kept, and the first few that exercise each rule."""
-        is_small = (
-            len(scenario.requests) <= _SMALL_SAMPLE_REQUESTS and outcome.steps < _SMALL_SAMPLE_STEPS
-        )
-        if is_small and len(self.samples) < _MOST_SAMPLES:
-            return True
-        return any(self.exercised[rule] <= _SAMPLES_OF_EACH_RULE for rule in outcome.exercised)
-
     def add(self, other: "Totals") -> None:
-        self.scenarios += other.scenarios
-        self.steps += other.steps
-        self.pool_fillers += other.pool_fillers
-        self.compared += other.compared
-        self.uncompared += other.uncompared
-        self.exercised += other.exercised
-        self.broken += other.broken
+        for name in _SUMS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         self.exhausted = self.exhausted or other.exhausted
+        self.transitions |= other.transitions
         self.findings.add(other.findings)
-        self.samples += other.samples
+        self.unrepeated.add(other.unrepeated)
+        self.samples.add(other.samples)
         for name, ends in other.ranges.items():
             for end in ends:
                 self._widen(name, end)

@@ -1,6 +1,7 @@
 """A baseline's figures for one workload, which a scheduler may not fall behind."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from stepcheck.workload.simulation import Setup
 from stepcheck_spec.errors import unknown
 from stepcheck_spec.plain import fields_of, read, without_defaults
 
-FORMAT = 1
+FORMAT = 2
 TOLERANCE = 0.05
 _GATED = [name for name, direction in BETTER.items() if direction]
 
@@ -27,6 +28,8 @@ class Accepted:
     """What the figures were measured under. Under anything else they mean nothing."""
     tolerance: float
     figures: Mapping[str, Any]
+    file: str = ""
+    """The workload, from the baseline's own folder. Format 1 does not say."""
 
     def regressions(self, figures: Figures) -> Iterator[str]:
         for name, before in self.figures.items():
@@ -38,9 +41,26 @@ class Accepted:
                 yield f"{name} is {spell(name, now)}, and {was}, within {self.tolerance:.1%}"
 
 
-def save(path: Path, setup: Setup, figures: Figures, tolerance: float) -> None:
+def refuse_anothers(path: Path, workload: Path, setup: Setup) -> None:
+    """Two workloads in different folders may have one name, and so one place for a baseline."""
+    if not path.exists():
+        return
+    accepted = load(path)
+    if accepted.setup.get("workload") == setup.workload.fingerprint:
+        return
+    other = path.parent / accepted.file
+    if accepted.file and not (other.exists() and not other.samefile(workload)):
+        return
+    whose = os.path.relpath(other) if accepted.file else "other traffic"
+    raise InputError(
+        f"{path} is the baseline of {whose}. Give {workload} another name, or delete that baseline"
+    )
+
+
+def save(path: Path, workload: Path, setup: Setup, figures: Figures, tolerance: float) -> None:
     values = {name: getattr(figures, name) for name in _GATED}
-    stored = {"format": FORMAT, **asdict(Accepted(_describe(setup), tolerance, values))}
+    file = os.path.relpath(workload.resolve(), path.parent.resolve())
+    stored = {"format": FORMAT, **asdict(Accepted(_describe(setup), tolerance, values, file))}
     with json_file.blaming(path):
         write_atomically(path, json.dumps(stored, indent=2) + "\n")
 

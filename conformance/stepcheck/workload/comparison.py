@@ -82,7 +82,8 @@ class Trial:
         if not (self.finding and self.scenario):
             yield "No small part of the workload shows it. --record keeps the whole run."
             return
-        command = replay_command(self.scenario, self.override.target.name, self.override.python)
+        override = self.override
+        command = replay_command(self.scenario, override.target.name, override.python, self.finding)
         yield f"Cut down, it is this:\n{self.finding.story}"
         yield printable(f"Run it again:  {command}")
 

@@ -34,8 +34,8 @@ def reduce(
                 if time.monotonic() > deadline:
                     return None
                 for played in harness.play(target.adapt(scenario)):
-                    if played.finding and played.finding.violation.rule == violation.rule:
-                        return Reducer(harness, sandbox).reproducer(played.finding)
+                    if played.new and played.new[0].violation.rule == violation.rule:
+                        return Reducer(harness, sandbox).reproducer(played.new[0])
     return None
 
 

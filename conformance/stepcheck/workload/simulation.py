@@ -8,11 +8,19 @@ from pathlib import Path
 import numpy as np
 from attrs import evolve, frozen
 
+from stepcheck.engines.process import Heartbeat, Tell, Worker
 from stepcheck.engines.target import Target
 from stepcheck.recording.lines import Header
 from stepcheck.recording.writing import Encoder, recording
-from stepcheck.run.process import Heartbeat, Tell, Worker
-from stepcheck.run.runner import Observer, Outcome, Streamer, new_checker, outcome_of, serve
+from stepcheck.run.runner import (
+    Beating,
+    Observer,
+    Outcome,
+    Streamer,
+    new_checker,
+    outcome_of,
+    serve,
+)
 from stepcheck.workload.figures import Figures
 from stepcheck.workload.meter import Meter
 from stepcheck.workload.sender import Cost, Sender
@@ -79,7 +87,9 @@ def simulate(
         sender = Sender(setup.workload, config.ranks, setup.concurrency)
         meter = Meter(config, setup.cost, sender)
         ticker = _Ticker(meter, tell, submitted_at)
-        outcome = serve(target.engine, config, sender, meter, ticker, heartbeat, *recorders)
+        outcome = serve(
+            target.engine, config, sender, meter, ticker, Beating(heartbeat), *recorders
+        )
         if outcome.violation or not meter.done:
             return Simulation(outcome)
         return Simulation(outcome, meter.figures(), meter.plots())

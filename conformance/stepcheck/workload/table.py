@@ -73,7 +73,7 @@ def _likeness(names: list[str], wanted: Collection[str]) -> tuple[int, int]:
 def _lines(path: Path) -> list[str]:
     too_large = f"a workload is at most {MAX_BYTES >> 20} MiB and {MAX_LINES:,} lines"
     require(path.stat().st_size <= MAX_BYTES, too_large)
-    with open_binary(path, "rb") as file:
+    with open_binary(path) as file:
         content = file.read(MAX_BYTES + 1)
     require(len(content) <= MAX_BYTES, too_large)
     require(max(content.count(b"\n"), content.count(b"\r")) <= MAX_LINES, too_large)

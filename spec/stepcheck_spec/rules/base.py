@@ -27,6 +27,11 @@ class Violation:
     call: str = ""
     """For a crash, the method of the engine that did not return."""
 
+    @property
+    def code(self) -> str:
+        """`reclaim/blocks`."""
+        return f"{self.rule}/{self.clause}"
+
 
 class Broken(Exception):
     """Carries a violation from a rule to the checker. An engine never sees it."""

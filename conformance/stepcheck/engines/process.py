@@ -12,9 +12,9 @@ import mmap
 import os
 import select
 import signal
+import subprocess
 import sys
 import tempfile
-import threading
 import time
 import traceback
 import warnings
@@ -24,7 +24,6 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
 
-from stepcheck.run.runner import Observer, play
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Crashed
 from stepcheck_spec.features.catalogue import ACTIONS
@@ -33,7 +32,12 @@ Tell = Callable[[Any], object]
 Work = Callable[[Any, Tell], object]
 """Takes an order, and a way to tell the parent how it is going."""
 
-_CALLS = ("__init__", "submit", "abort", "step", "close", *(each.method for each in ACTIONS))
+_CALLS = (
+    *("__init__", "submit", "abort", "step", "close", "fit", "largest_request"),
+    *(each.method for each in ACTIONS),
+)
+_RUNNER = "stepcheck/run/runner.py"
+_KILL_THE_GROUP_ONCE_STDIN_CLOSES = ("/bin/sh", "-c", "read line; kill -s KILL 0")
 _POLL_MILLISECONDS = 20
 _LEAST_WAIT, _TIMES_THE_SLOWEST = 0.25, 10
 """The short timeout: so many times the slowest call so far, but at least so many seconds."""
@@ -46,7 +50,7 @@ class _Done(NamedTuple):
     result: object
 
 
-class Heartbeat(Observer):
+class Heartbeat:
     """Which call the worker is in, and since when, in memory that both processes see."""
 
     _SINCE, _CALL, _STEP, _SLOWEST = range(4)
@@ -55,6 +59,7 @@ class Heartbeat(Observer):
         self._cells = memoryview(mmap.mmap(-1, 8 * (self._SLOWEST + len(_CALLS)))).cast("d")
 
     def calling(self, call: str | None) -> None:
+        """A call into the engine begins, or with None, has returned."""
         cells, now = self._cells, time.monotonic()
         if call is None:
             slowest = self._SLOWEST + int(cells[self._CALL])
@@ -102,6 +107,17 @@ class Worker:
             self._pipe.close()
             _live(work, far_end, self._log.fileno(), show_output)
         far_end.close()
+        with suppress(OSError):  # Both try, since either may run first.
+            os.setpgid(self._pid, self._pid)
+        # However this process ends, its pipes close. A thread in the worker could not be relied on
+        # to notice: it would never run while the engine is busy in C code.
+        self._warden = subprocess.Popen(
+            _KILL_THE_GROUP_ONCE_STDIN_CLOSES,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=self._pid,
+        )
         self._poller = select.poll()
         self._poller.register(self._pipe, select.POLLIN)
 
@@ -176,6 +192,7 @@ class Worker:
         if self._status is None:
             os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
+        self._warden.communicate()
         self._pipe.close()
         self._log.close()
 
@@ -183,7 +200,7 @@ class Worker:
 def _without_our_frames(log: str) -> str:
     """A stack dump lists the innermost frame first, so all that follows the runner is ours."""
     lines = log.splitlines(keepends=True)
-    ours = (at for at, line in enumerate(lines) if play.__code__.co_filename in line)
+    ours = (at for at, line in enumerate(lines) if _RUNNER in line)
     return "".join(lines[: next(ours, None)][-_LOG_LINES:])
 
 
@@ -218,10 +235,4 @@ def _settle_in(log: int, show_output: bool) -> None:
     root.handlers = [each for each in root.handlers if "pytest" not in type(each).__module__]
     faulthandler.enable(log)
     faulthandler.register(signal.SIGUSR1, log)
-    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
-
-
-def _die_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)
+    warnings.simplefilter("default")  # Under `-W error`, a warning would pass for a crash.

@@ -1,0 +1,53 @@
+"""What can still be judged in a run that goes on past a violation.
+
+A run is charged to the first rule that it breaks. If that failure is a known one, stopping there
+would shield every bug behind it, so the suite plays the run again and looks past it. But an engine
+that has lost blocks will also starve its requests, and to blame it for that would be to report one
+bug twice. These tables say which violations are to be expected after another. Each name is a rule,
+or `rule/clause`.
+"""
+
+from collections.abc import Collection
+
+from stepcheck_spec.rules.base import Violation
+from stepcheck_spec.rules.catalogue import POLICY
+
+LEAK = "reclaim/blocks"
+"""The one violation that is seen long after it happened, and so perhaps after its effects."""
+
+_FINAL = frozenset(
+    {"progress", "no-crash", "dp-lockstep", "reclaim/last-request", "pause/completes"}
+)
+"""After these the engine does not go on."""
+
+_STARVATION = frozenset(
+    {
+        *("progress", "continuous-admission", "exclusion-reason", "refusal"),
+        *("reclaim/last-request", "pause/completes", "pause/drains"),
+        *(rule.id for rule in POLICY if rule.id != "single-phase"),
+    }
+)
+"""These take it that the engine has all its blocks and seats."""
+
+_AFTER_EFFECTS = {
+    "batch-shape": frozenset({"batch-shape", "cache-capacity", "kv-integrity", "output"}),
+    "cache-capacity": frozenset({"cache-capacity", "kv-integrity"}),
+    "kv-integrity": frozenset({"kv-integrity"}),
+    "reclaim": _STARVATION,
+    "dp-step-type": frozenset({"dp-step-type"}),
+    "output": frozenset({"output", "batch-shape", "refusal", "progress", "reclaim"}),
+    "pause": frozenset({"pause"}),
+}
+
+
+def is_final(violation: Violation) -> bool:
+    return is_among(violation, _FINAL)
+
+
+def after_effects(violation: Violation) -> frozenset[str]:
+    """What can no longer be held against the engine, once it has done this."""
+    return _AFTER_EFFECTS.get(violation.rule, frozenset())
+
+
+def is_among(violation: Violation, names: Collection[str]) -> bool:
+    return violation.rule in names or violation.code in names
