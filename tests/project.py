@@ -33,10 +33,10 @@ class Project:
         path.write_text(textwrap.dedent(text))
         return path
 
-    def engine(self, body):
-        """Write `Mine`, a subclass of the example engine."""
+    def engine(self, body, after=""):
+        """Write `Mine`, a subclass of the example engine, and what comes after it."""
         body = textwrap.indent(textwrap.dedent(body), "    ")
-        self.write("mine.py", f"{HEADER}\nclass Mine(MinimalEngine):\n{body}")
+        self.write("mine.py", f"{HEADER}\nclass Mine(MinimalEngine):\n{body}\n{after}")
 
     def start(self, *arguments, **environment):
         inherited = {key: value for key, value in os.environ.items() if "PYTEST" not in key}

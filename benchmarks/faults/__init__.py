@@ -19,7 +19,7 @@ because the specification allows what they describe, or cannot say it:
 """
 
 from benchmarks.faults import held_out_invented, held_out_upstream, invented, upstream
-from benchmarks.faults.patch import Fault
+from benchmarks.faults.patch import Fault, together
 from stepcheck_spec.engine import Engine
 
 CATALOGUE: tuple[Fault, ...] = (
@@ -31,7 +31,8 @@ CATALOGUE: tuple[Fault, ...] = (
 
 
 def __getattr__(name: str) -> type[Engine]:
-    for fault in CATALOGUE:
-        if fault.name == name:
-            return fault.engine()
-    raise AttributeError(f"there is no fault {name!r}")
+    """The engine with one fault, or with several whose names are joined by `+`."""
+    faults = {fault.name: fault for fault in CATALOGUE}
+    if not set(names := name.split("+")) <= faults.keys():
+        raise AttributeError(f"there is no fault {name!r}")
+    return together([faults[each] for each in names]).engine()

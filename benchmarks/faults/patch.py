@@ -11,7 +11,7 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from stepcheck_spec.converters import names, sequence
 from stepcheck_spec.engine import Engine
@@ -46,6 +46,12 @@ class Fault:
     def engine(self) -> type[Engine]:
         """The faulty engine, which is also `benchmarks.faults:<name>`."""
         return _engine_of(self)
+
+
+def together(faults: Sequence[Fault]) -> Fault:
+    """One fault with all their edits, on the first one's engine."""
+    edits = [edit for fault in faults for edit in fault.edits]
+    return evolve(faults[0], name="+".join(fault.name for fault in faults), edits=edits)
 
 
 def source_of(module: str) -> str:

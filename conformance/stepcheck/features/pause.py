@@ -28,6 +28,8 @@ _MOST_PAUSES = 3
 _LENGTHS = (0, 1, 2, 5)
 _ODDS_OF_A_RESET = 0.5
 _MUTATION_WEIGHT = 1
+_MAY_PREEMPT = Feature.PREFIX_CACHE, Feature.PRIORITY
+"""With either of these, or a tight pool, the clause `drains` is not judged."""
 
 
 class _Pause(Support):
@@ -36,7 +38,8 @@ class _Pause(Support):
             Shape(on=Feature.PAUSE),
             Shape(on={Feature.PAUSE, Feature.OVERLAP, Feature.CACHE_RESET, Feature.ABORT}),
             Shape(on={Feature.PAUSE, Feature.DATA_PARALLEL}),
-            Shape(on=Feature.PAUSE, off={Feature.PREFIX_CACHE, Feature.PRIORITY}, pool=Room.AMPLE),
+            Shape(on=Feature.PAUSE, off=_MAY_PREEMPT, pool=Room.AMPLE),
+            Shape(on={Feature.PAUSE, Feature.DATA_PARALLEL}, off=_MAY_PREEMPT, pool=Room.AMPLE),
         )
     }
 

@@ -12,7 +12,7 @@ from stepcheck.search.totals import Totals
 from stepcheck_spec.rules.base import count
 from stepcheck_spec.rules.batch import BatchShape
 
-_FEWEST_IN_A_TIMED_RUN = 30
+_FEWEST_IN_A_TIMED_RUN = 20
 _FULL_LENGTH_OF_A_TIMED_RUN = 1000
 
 

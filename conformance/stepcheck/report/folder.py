@@ -32,7 +32,8 @@ _REPORTS = {
 def clear(folder: Path) -> None:
     """Remove an earlier run's report, which would otherwise speak for this one if this one dies."""
     for name, kind in _REPORTS.items():
-        if outputs.is_ours(folder / name, kind):
+        is_in_our_folder = folder.name == DEFAULT_NAME and (folder / name).is_file()
+        if is_in_our_folder or outputs.is_ours(folder / name, kind):
             (folder / name).unlink(missing_ok=True)
 
 

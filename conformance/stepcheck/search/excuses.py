@@ -89,6 +89,7 @@ class Excuses:
         """The one whose cure mends a failure, or none. A scenario may meet several defects."""
         if not suspects or ((left := cured(self._curable)) and left.symptom == failure.symptom):
             return []
+        suspects.sort(key=lambda known: known.rule != failure.violation.rule)
         for known in suspects if len(self._curable) > 1 else ():
             alone = cured((known,))
             if alone is None or alone.violation != failure.violation:

@@ -46,6 +46,8 @@ _MOST_TOKENS_IN_A_PARENT = 20_000
 _SLACK = 2
 """A parent gives way to a scenario that costs so much more, or its mutants would never change."""
 
+_HEAD_START = 15
+"""Of the small loads, in steps for each share, so that a short run is not spent on the large."""
 _FRESH_AT_FIRST = 60
 _ODDS_OF_A_FRESH_ONE = 0.45
 _ODDS_OF_REDRAWING = 0.3
@@ -94,7 +96,9 @@ class GuidedSearch:
         self._scenarios_with: Counter[int] = Counter()
         """For each transition, how many scenarios have had it."""
         self._chances_to_follow_up: Counter[int] = Counter()
-        self._spent: Counter[Load | str | None] = Counter()
+        self._spent = Counter[Load | str | None](
+            {load: _HEAD_START * load.share for load in loads.LARGE}
+        )
         """The work that has gone to fresh scenarios, for each load and each neglected rule."""
 
     def explore(self) -> None:

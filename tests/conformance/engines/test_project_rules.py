@@ -108,7 +108,10 @@ def test_a_rule_can_be_waived_and_can_have_a_search_of_its_own(project):
     )
     assert project.suite(*BRIEF)[0] == 1
     assert project.with_verdict("fail") == {"rare"}
-    project.write("rare.json", (project.root / ".stepcheck/rare.json").read_text())
+    found = json.loads((project.root / ".stepcheck/rare.json").read_text())
+    found["config"] |= {"max_batch_tokens": 4, "num_blocks": 4, "max_model_len": 4}
+    found["requests"] = [{"id": "a", "prompt": 1, "max_tokens": 1}]
+    project.write("rare.json", json.dumps(found))
     project.engine("profile = evolve(MinimalEngine.profile, waivers={'rare': 'on purpose'})")
     assert project.suite(*BRIEF)[0] == 0
     assert project.with_verdict("waived") == {"rare"}

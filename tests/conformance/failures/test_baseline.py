@@ -1,6 +1,7 @@
 """The baseline: what it excuses, and what it must not."""
 
 import json
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -58,7 +59,7 @@ def test_a_second_leak_fails_even_where_the_entry_would_cover_it(project):
 def test_a_removed_entry_leaves_a_regression_test(project):
     accepted(project, leaks_when("request.max_tokens == 3"))
     assert accepted(project, HEALTHY)["known"] == []
-    (project.root / FOLDER / "passing.jsonl").unlink()
+    shutil.rmtree(project.root / ".stepcheck")
     kept = project.root / FOLDER / "reclaim-1.json"
     project.engine(leaks_when("request.max_tokens == 3"))
     assert project.suite("--stepcheck-scenarios=1e-9", "--stepcheck-no-corpus")[0] == 1
@@ -141,7 +142,7 @@ ENTRY = {"rule": "reclaim", "reason": "a leak", "scenario": "a.json", "clause": 
     ("content", "message"),
     [
         ("", "not valid JSON"),
-        ('{"format": 2}', "format 2 is not known"),
+        ('{"format": 3}', "format 3 is not known"),
         ('{"format": 1, "knwon": []}', "did you mean 'known'?"),
         ('{"format": 1, "features": ["abrot"]}', "did you mean 'abort'?"),
         ('{"format": 1, "checked": "reclaim"}', "checked: expected a list"),

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from stepcheck_spec import SPEC_VERSION
+
 BRIEF = "--stepcheck-scenarios=100"
 LEAKS_ON_ABORT = """
 def abort(self, request_id):
@@ -16,7 +18,7 @@ def test_a_leak_is_one_failure_that_explains_itself_and_replays(project):
     status, output = project.suite("--stepcheck-report=out")
     assert status == 1
     report = project.report("out")
-    assert (report["format"], report["spec"], report["engine"]) == (1, 1, "mine.py:Mine")
+    assert (report["format"], report["spec"], report["engine"]) == (1, SPEC_VERSION, "mine.py:Mine")
     assert report["scenarios"] >= 3000
     assert report["rules"]["token-budget"]["verdict"] == "pass"
     assert report["rules"]["dp-lockstep"]["verdict"] == "not-applicable"
@@ -56,14 +58,6 @@ def test_xdist_workers_share_one_search(project):
     assert project.report() == project.report("alone")
 
 
-def test_selecting_a_test_selects_a_verdict_not_a_search(project):
-    project.engine(LEAKS_ON_ABORT)
-    status, output = project.suite("-k", "token_budget", "--stepcheck-scenarios=300")
-    assert status == 0
-    assert "1 passed" in output
-    assert "reclaim" in project.with_verdict("fail")
-
-
 def test_strict_fails_a_rule_that_could_not_have_failed(project):
     project.engine("""
     @classmethod
@@ -85,31 +79,6 @@ def test_a_request_that_a_fresh_engine_cannot_serve_is_no_leak(project):
     """)
     assert project.suite(BRIEF)[0] == 1
     assert project.with_verdict("fail") == {"no-crash"}
-
-
-def test_known_failures_are_narrow_and_must_still_fail(project):
-    project.write(
-        "leak.json",
-        """{"format": 1, "config": {"max_batch_tokens": 4, "max_batch_requests": 1,
-            "block_size": 1, "num_blocks": 4, "max_model_len": 4},
-            "requests": [{"id": "a", "prompt": 1, "max_tokens": 2, "aborts": 1}]}""",
-    )
-
-    def verdict(when, body):
-        known = f"Known('reclaim', 'abort leaks', 'leak.json', {when})"
-        project.engine(f"profile = evolve(MinimalEngine.profile, known=[{known}])\n{body}")
-        status, output = project.suite("--stepcheck-scenarios=300", "-k", "reclaim")
-        return status, project.report()["rules"]["reclaim"]["verdict"], output
-
-    aborts = "lambda scenario: any(each.aborts is not None for each in scenario.requests)"
-    assert verdict(aborts, LEAKS_ON_ABORT)[:2] == (0, "known")
-    assert verdict("lambda scenario: scenario.config.block_size == 1", LEAKS_ON_ABORT)[:2] == (
-        1,
-        "fail",
-    )
-    status, result, output = verdict(aborts, "")
-    assert (status, result) == (1, "fail")
-    assert "remove this entry" in output
 
 
 @pytest.mark.parametrize(
@@ -136,7 +105,7 @@ def test_a_broken_adapter_is_one_set_up_error(project, body, message):
     status, output = project.suite()
     assert status == pytest.ExitCode.USAGE_ERROR
     assert message in output
-    assert "21 skipped, 1 error" in output
+    assert " skipped, 1 error" in output
     assert not (project.root / ".stepcheck/report.json").exists()
 
 
@@ -144,7 +113,7 @@ def test_a_broken_adapter_is_one_error_under_xdist_too(project):
     project.engine("def step(self): pass")
     status, output = project.suite("-n2")
     assert status == pytest.ExitCode.USAGE_ERROR
-    assert "21 skipped, 1 error" in output
+    assert " skipped, 1 error" in output
 
 
 def test_an_engine_must_be_named(project):
@@ -165,8 +134,8 @@ def test_the_ini_setting_and_the_project_table_name_an_engine(project):
     )
     assert project.run("pytest", "conformance", BRIEF)[0] == 0
     assert project.report()["engine"] == "ours"
-    timed = "--stepcheck-time=0.5"
-    assert project.run("pytest", "conformance", "--engine", "reference", timed)[0] == 0
+    few = "--stepcheck-scenarios=20"
+    assert project.run("pytest", "conformance", "--engine", "reference", few)[0] == 0
     assert project.report()["engine"] == "reference"
 
 

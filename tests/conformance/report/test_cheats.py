@@ -26,7 +26,7 @@ def report_on(engine):
         job = Job(Harness(target, sandbox), Allowance())
         for seed in range(60):
             job.play(generate(target, Choices(seed), Shape(load=loads.ORDINARY)))
-    results = Results("cheat", engine.profile, job.totals, [], None, None, [])
+    results = Results("cheat", engine.profile, job.totals)
     return Report(results, Settings(scenarios=60))
 
 

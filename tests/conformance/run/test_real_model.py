@@ -22,6 +22,8 @@ from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.shapes import Shape
 from stepcheck.search import corpus
 from stepcheck.search.budget import Worker
+from stepcheck.search.comparisons import Comparisons
+from stepcheck.search.excuses import Excuses
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Listener
 from stepcheck.search.pipeline import run_suite
@@ -79,7 +81,7 @@ def record(engine, scenario):
 def sample(engine, *features):
     target = Target(engine.__name__, engine)
     for feature in features:
-        for load in (loads.DUEL, loads.ECHO):
+        for load in (loads.CONTENDED, loads.REPEATED):
             choices = Choices(f"{target.name} {feature} {load}")
             yield generate(target, choices, Shape(load=load, on=[feature]))
 
@@ -152,12 +154,12 @@ def test_a_fault_that_the_shadow_sees_keeps_its_verdict(name):
 
 def test_a_known_failure_does_not_excuse_a_mismatch(blind_shadow):
     fault = FAULTS["hash_omits_namespace"]
-    engine = with_profile(fault.engine(), known=[Known("kv-integrity", "any", "any.json")])
-    with Sandbox(engine, model=True) as sandbox:
-        [played] = Harness(Target("mine", engine), sandbox, engine.profile.known).play(
-            fault.witness
-        )
-    assert played.finding.violation.clause == "logits"
+    known = Known("kv-integrity", "any", "any.json", lambda scenario: True)
+    target = Target("mine", with_profile(fault.engine(), known=[known]))
+    with Sandbox(target.engine, model=True) as sandbox:
+        excuses = Excuses(target, [known], Comparisons(target))
+        [played] = Harness(target, sandbox, excuses).play(fault.witness)
+    assert played.new[0].violation.clause == "logits"
 
 
 @pytest.mark.parametrize(
@@ -222,7 +224,7 @@ def test_a_mismatch_fails_the_run_and_its_command_repeats_it(tmp_path):
         """,
     )
     environment = {"PYTHONPATH": str(CHECKOUT)}
-    flags = ["--stepcheck-model", "--stepcheck-no-corpus", "--stepcheck-scenarios=60"]
+    flags = ["--stepcheck-model", "--stepcheck-no-corpus", "--stepcheck-scenarios=300"]
     status, output = project.run(
         "pytest", "conformance", "--engine=mine.py:Mine", *flags, **environment
     )

@@ -8,6 +8,7 @@ import pytest
 from attrs import evolve
 
 from benchmarks.faults import CATALOGUE
+from benchmarks.hunt import hunt, shrunk
 from examples.minimal_engine import MinimalEngine
 from stepcheck import Batch
 from stepcheck.engines.target import Target
@@ -42,9 +43,9 @@ SMALL_FAULTS = [fault for fault in CATALOGUE if len(fault.witness.requests) <= 2
 
 @pytest.mark.parametrize("fault", SMALL_FAULTS[::3], ids=lambda fault: fault.name)
 def test_a_fault_is_found_without_the_corpus_and_shrunk(fault):
-    _, findings = explore(fault.engine(), until=lambda totals: totals.findings)
-    assert findings
-    assert len(findings[0].scenario.requests) <= 3
+    finding = hunt(fault.engine(), scenarios=6000).finding
+    assert finding
+    assert len(shrunk(fault.engine(), finding).scenario.requests) <= 3
 
 
 def test_a_frequent_failure_does_not_hide_a_rare_one():

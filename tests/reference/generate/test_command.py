@@ -125,7 +125,8 @@ def test_the_flags_reach_the_scheduler(checkpoint, file, monkeypatch):
         --no-prefix-cache --draft-tokens 3 --policy static --temperature 0.5 --top-p 0.8 --seed 6"""
     assert run(checkpoint, file, *flags.split()).exit_code == 0
     llm, config, sampling = seen
-    assert config == Config(7, 2, 4, 9, 15, chunked_prefill=True, overlap=1, draft_tokens=3)
+    switches = {"chunked_prefill": True, "overlap": 1, "draft_tokens": 3}
+    assert config == Config(7, 2, 4, 9, 15, **switches, stop_tokens=(1, *range(40, 48)))
     assert (llm.policy, sampling) == (Static, Sampling(0.5, 0.8, 6))
 
 

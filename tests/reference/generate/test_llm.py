@@ -98,9 +98,9 @@ def test_the_default_pool_never_preempts_and_a_tight_one_does(
 
 
 def test_a_second_stop_token_among_drafts_ends_the_request():
-    scheduler, _ = start(Scheduler, draft_tokens=2)
-    scheduler.submit(request("a", 2, 20, stop_token=1))
-    news = [_step(scheduler, stops={1, 103}) for _ in range(3)]
+    scheduler, _ = start(Scheduler, draft_tokens=2, stop_tokens=(1, 103))
+    scheduler.submit(request("a", 2, 20))
+    news = [_step(scheduler) for _ in range(3)]
     assert news == [[("a", [102], False)], [("a", [103], True)], []]
     assert scheduler.idle
 
