@@ -18,7 +18,7 @@ from nanovllm.engine.model_runner import ModelRunner
 from nanovllm.engine.scheduler import Scheduler
 from nanovllm.utils.context import get_context
 
-from stepcheck import AdapterError, Config, Scenario
+from stepcheck import AdapterError, Config, Scenario, check
 from stepcheck.failures.known import covers
 from stepcheck.run.runner import Observer, play
 from stepcheck.scenarios import scenario_file
@@ -74,7 +74,7 @@ def test_the_defect_s_scenario_shows_it():
     [known] = NanoVLLM.profile.known
     scenario = scenario_file.load(known.scenario)
     assert NanoVLLM.fit(scenario.config) == scenario.config
-    assert covers(known, scenario, play(NanoVLLM, scenario).violation)
+    assert check(NanoVLLM, scenario).known == known
 
 
 def test_prompts_are_split_and_shared():

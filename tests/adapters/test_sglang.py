@@ -24,8 +24,7 @@ from sglang.srt.managers.scheduler import Scheduler
 from sglang.srt.managers.scheduler_components.dp_attn import SchedulerDPAttnAdapter
 from sglang.srt.mem_cache.allocator.paged import PagedTokenToKVPoolAllocator
 
-from stepcheck import AdapterError, Config, Executor, Scenario
-from stepcheck.failures import known
+from stepcheck import AdapterError, Config, Executor, Scenario, check
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.sglang.runner import Runner
@@ -64,16 +63,12 @@ def with_scheduler(scheduler):
     return type("Custom", (SGLang,), {"scheduler_cls": scheduler})
 
 
-def excuses(scenario, violation):
-    return [entry for entry in SGLang.profile.known if known.covers(entry, scenario, violation)]
-
-
 @has_the_defects
 @pytest.mark.parametrize("entry", SGLang.profile.known, ids=lambda entry: entry.scenario.stem)
-def test_each_defect_shows_and_only_its_own_entry_covers_it(entry):
+def test_each_defect_shows_and_its_own_cure_mends_it(entry):
     scenario = scenario_file.load(entry.scenario)
     assert SGLang.fit(scenario.config) == scenario.config
-    assert excuses(scenario, play(SGLang, scenario).violation) == [entry]
+    assert check(SGLang, scenario).known == entry
 
 
 def test_a_prompt_is_chunked_and_mixed_with_decodes_on_request():
@@ -303,4 +298,4 @@ def test_a_subclass_starts_from_a_passing_run(tmp_path):
     child.start()
     child.join()
     assert child.exitcode == 0
-    assert project.with_verdict("known") == {"progress", "continuous-admission"}
+    assert project.with_verdict("known") == {"progress", "continuous-admission", "refusal"}

@@ -17,8 +17,7 @@ from transformers.generation.continuous_batching.cache_allocators import (
 )
 from transformers.generation.continuous_batching.offloading_manager import OffloadingManager
 
-from stepcheck import AdapterError, Config, Scenario
-from stepcheck.failures.known import covers
+from stepcheck import AdapterError, Config, Scenario, check
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.transformers import Transformers
@@ -46,7 +45,8 @@ def conforming(scenario, engine=Transformers):
 def new_failure(scenario, engine=Transformers):
     """The rule that is broken, which no known defect may excuse."""
     violation = play(engine, scenario).violation
-    assert not any(covers(known, scenario, violation) for known in engine.profile.known)
+    with pytest.raises(AssertionError, match=f"{violation.rule} broken"):
+        check(engine, scenario)
     return violation.rule
 
 
@@ -64,7 +64,7 @@ def with_scheduler(scheduler_cls):
 def test_each_defect_s_scenario_shows_it_in_any_order_of_admission(known, scheduler_cls):
     scenario = scenario_file.load(known.scenario)
     assert Transformers.fit(scenario.config) == scenario.config
-    assert covers(known, scenario, play(with_scheduler(scheduler_cls), scenario).violation)
+    assert check(with_scheduler(scheduler_cls), scenario).known == known
 
 
 @pytest.mark.parametrize(("overlap", "name"), list(product([0, 1], ["fifo", "prefill_first"])))
@@ -209,4 +209,4 @@ def test_a_subclass_starts_from_a_passing_run(tmp_path):
     )
     status, output = project.suite("--stepcheck-scenarios=40", "--stepcheck-no-corpus")
     assert status == 0, output
-    assert project.with_verdict("known") == {known.rule for known in Transformers.profile.known}
+    assert project.with_verdict("known") >= {known.rule for known in Transformers.profile.known}

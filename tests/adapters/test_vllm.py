@@ -1,5 +1,6 @@
 """The vLLM adapter, against whichever vLLM is installed."""
 
+import sys
 from importlib.metadata import version
 from importlib.util import find_spec
 
@@ -17,12 +18,14 @@ from stepcheck_adapters.vllm import VLLM  # First, because it keeps vLLM off the
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 
-from stepcheck import AdapterError, Config, Executor, Scenario
+from stepcheck import AdapterError, Config, Executor, Scenario, check
 from stepcheck.cli.scaffold import scaffold
 from stepcheck.engines.registry import find_engine
+from stepcheck.failures.known import is_in_release
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters import defects
+from stepcheck_adapters.origins import origins_of
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_spec.events import Entered, Ran, Stepped
 from stepcheck_spec.features.cache_reset import CacheReset
@@ -225,7 +228,7 @@ def test_a_subclass_starts_from_a_passing_run_and_a_new_bug_still_fails(tmp_path
     assert project.run("stepcheck", "init", "plain", "--template=vllm")[0] == 0
     status, output = project.suite("--stepcheck-scenarios=1000", engine="plain")
     assert status == 0, output
-    assert project.with_verdict("known") == {"kv-integrity", "no-crash", "progress"}
+    assert project.with_verdict("known") == {"kv-integrity", "no-crash", "output", "progress"}
     assert project.suite("--stepcheck-scenarios=100", engine="mine.py:Leaky")[0] == 1
     assert "kv-integrity" in project.with_verdict("fail")
 
@@ -245,3 +248,45 @@ def test_a_core_in_its_own_process_stops_at_the_second_end_of_sequence_token():
     scenario = scenario_file.load(defects.FOLDER / "vllm-0.35.0-second-eos-ignored.json")
     events = conforming(evolve(scenario, config=evolve(scenario.config, options={})))
     assert events.outputs("a")[-1].finish == "stop"
+
+
+@pytest.mark.parametrize("known", VLLM.profile.known, ids=lambda known: known.scenario.stem)
+def test_each_defect_shows_on_the_releases_that_it_names_and_its_cure_mends_it(known):
+    run = check(VLLM, scenario_file.load(known.scenario))
+    is_named = is_in_release(known, origins_of(VLLM))
+    assert (run.known == known) == is_named
+
+
+CACHES_TOO_MUCH = """
+from stepcheck_adapters.vllm import VLLM
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+
+class Eager(Scheduler):
+    def _preempt_request(self, request, *args, **kwargs):
+        # The newest token has no KV yet.
+        manager = self.kv_cache_manager
+        slots = len(manager.get_block_ids(request.request_id)[0]) * self.block_size
+        manager.cache_blocks(request, min(request.num_tokens, slots))
+        super()._preempt_request(request, *args, **kwargs)
+
+class Mine(VLLM):
+    def __init__(self, config, executor):
+        both = type("Both", (AsyncScheduler, Eager), {})
+        self.scheduler_cls = both if config.overlap else Eager
+        super().__init__(config, executor)
+
+    @classmethod
+    def fit(cls, config):
+        from attrs import evolve
+        return super().fit(evolve(config, priority=True, prefix_cache=True))
+"""
+
+
+@pytest.mark.parametrize("flags", [[], [f"--stepcheck-python={sys.executable}"]])
+def test_a_bug_of_a_subclass_does_not_hide_under_a_known_defect(tmp_path, flags):
+    project = Project(tmp_path)
+    project.write("mine.py", CACHES_TOO_MUCH)
+    status, output = project.suite("--stepcheck-scenarios=300", *flags)
+    assert (status, project.with_verdict("fail")) == (1, {"kv-integrity"}), output
+    assert all(cause["excused_by"] == "cure" for cause in project.report()["known"])

@@ -35,8 +35,9 @@ def _fixed_lengths(scenario: Scenario) -> list[tuple[int, int]]:
 
 
 def _prompt_leaves_a_page_at_most(scenario: Scenario) -> bool:
-    room = _pool(scenario) - scenario.config.block_size
-    return any(len(request.prompt) >= room for request in _accepted(scenario))
+    """Once it has been rounded up to pages."""
+    room = _pool(scenario) - 2 * scenario.config.block_size
+    return any(len(request.prompt) > room for request in _accepted(scenario))
 
 
 def _fixed_length_reaches_the_clip(scenario: Scenario) -> bool:
@@ -79,7 +80,7 @@ class _RefusesWhatItCannotAdmit(Engine):
 
     def __init__(self, config: Config, executor: Executor) -> None:
         super().__init__(config, executor)
-        longest = (config.num_blocks - 1) * config.block_size - 1
+        longest = (config.num_blocks - 2) * config.block_size
         for rank in self._ranks:
             rank.scheduler.max_req_input_len = min(rank.scheduler.max_req_input_len, longest)
 
@@ -97,6 +98,18 @@ _clears_the_flag = patching(
         "sglang.srt.managers.scheduler:Scheduler._abort_waiting",
         "self.request_retirer.abort(",
         "self.running_batch.batch_is_full = False; self.request_retirer.abort(",
+    )
+)
+_GIVES_UP = "    if len(sorted_indices) <= 1 and not batch.check_decode_mem("
+_retracts_the_last_one_too = patching(
+    Patch(
+        "sglang.srt.managers.schedule_batch:retract_decode",
+        _GIVES_UP,
+        "    if not batch.check_decode_mem(selected_indices=sorted_indices):\n"
+        "        retracted_reqs.append(batch.reqs[sorted_indices.pop()])\n"
+        "        _retract_victim(\n"
+        "            retracted_reqs[-1], request_retirer=request_retirer, evict_for_req_count=0\n"
+        f"        )\n{_GIVES_UP}",
     )
 )
 _RELEASES = "sglang>=1.0.1"
@@ -132,6 +145,14 @@ KNOWN = (
         defect("sglang-1.0.1-full-flag-outlives-abort"),
         _aborts_under_pressure,
         cure=_clears_the_flag,
+        releases=_RELEASES,
+    ),
+    Known(
+        "refusal",
+        "a lone decode is aborted for want of the memory that a parked chunked prompt holds",
+        defect("sglang-1.0.1-parked-chunk-aborts-a-decode"),
+        lambda scenario: scenario.config.chunked_prefill and outgrows_the_pool(scenario),
+        cure=_retracts_the_last_one_too,
         releases=_RELEASES,
     ),
 )

@@ -15,11 +15,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn
@@ -101,8 +102,7 @@ class Worker:
         self._status: int | None = None
         sys.stdout.flush()
         sys.stderr.flush()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            self._pid = os.fork()
+        self._pid = _fork()
         if self._pid == 0:
             self._pipe.close()
             _live(work, far_end, self._log.fileno(), show_output)
@@ -195,6 +195,20 @@ class Worker:
         self._warden.communicate()
         self._pipe.close()
         self._log.close()
+
+
+def _fork() -> int:
+    """Ctrl-C is put off meanwhile. Raised in one of Python's fork handlers, it would be lost."""
+    interrupts: list[int] = []
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=DeprecationWarning))
+        if threading.current_thread() is threading.main_thread():
+            usual = signal.signal(signal.SIGINT, lambda number, frame: interrupts.append(number))
+            stack.callback(signal.signal, signal.SIGINT, usual)
+        pid = os.fork()
+    if interrupts and pid:
+        signal.raise_signal(signal.SIGINT)
+    return pid
 
 
 def _without_our_frames(log: str) -> str:

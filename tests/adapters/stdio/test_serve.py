@@ -15,7 +15,6 @@ from scripts.schema import FILE, current_schema
 from stepcheck import AdapterError
 from stepcheck.engines.registry import find_engine
 from stepcheck.engines.target import Target
-from stepcheck.failures.known import is_built_in
 from stepcheck.generators.scenario import generate
 from stepcheck.run.runner import play
 from stepcheck.run.sandbox import Sandbox
@@ -23,6 +22,7 @@ from stepcheck.scenarios import scenario_file
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.loads import TINY
 from stepcheck.scenarios.shapes import Shape
+from stepcheck_adapters.defects import is_built_in
 from stepcheck_adapters.reference import PhasedReference
 from stepcheck_adapters.stdio.process import Process
 from tests.adapters.stdio.support import ABORTS, FROM_ENGINE, FROM_SUITE, SCHEMA, connected, tap
@@ -102,7 +102,7 @@ def test_fit_and_known_entries_cross_over(project, monkeypatch):
     from stepcheck_adapters.defects import defect
     profile = Profile(known=[
         Known("reclaim", "mine", "leak.json", lambda each: each.requests[0].aborts, matching="a+"),
-        defect("vllm-0.35.0-draft-padding-stall", "progress", "built in", lambda each: 1 / 0),
+        Known("progress", "built in", defect("vllm-0.35.0-draft-padding-stall"), lambda each: 1 / 0),
     ])
     fit = classmethod(lambda cls, config: evolve(config, block_size=2, options={"x": None}))
     largest_request = classmethod(lambda cls, config: 3)

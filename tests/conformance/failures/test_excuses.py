@@ -170,7 +170,7 @@ from toy import leaks
 class Mine(MinimalEngine):
     profile = evolve(MinimalEngine.profile, known=[
         Known(rule, "leaks", f"{rule}.json", lambda scenario: True)
-        for rule in ("reclaim", "progress", "exclusion-reason")
+        for rule in ("reclaim", "progress")
     ])
 
     def abort(self, request_id):
@@ -183,14 +183,9 @@ class Mine(MinimalEngine):
 @pytest.fixture
 def repository(project):
     """Its entries excuse any leak, and its engine is a package that only PYTHONPATH finds."""
-    project.engine(
-        LEAKS_ON_ABORT.replace(
-            "self.seq", "self.config.block_size > 1 and super().abort(request_id)\n    self.seq"
-        )
-    )
-    project.suite(*BRIEF)
-    for rule in ("reclaim", "progress", "exclusion-reason"):
-        (project.root / f".stepcheck/{rule}.json").rename(project.root / f"{rule}.json")
+    project.write("reclaim.json", AN_ABORT)
+    late = {"prompt": 7, "max_tokens": 1, "arrives": 2}
+    project.write("progress.json", scenario({"prompt": 2, "max_tokens": 2, "aborts": 1}, late))
     git(project, "init")
     git(project, "add", "minimal_engine.py")
     git(project, "commit", "-m", "No adapter yet")

@@ -1,5 +1,7 @@
 """Whatever an adapter narrows or claims, its engine fails or is plainly not checked."""
 
+from itertools import product
+
 import pytest
 
 from stepcheck import AdapterError
@@ -24,8 +26,8 @@ def report_on(engine):
     target = Target("cheat", engine)
     with Sandbox(engine) as sandbox:
         job = Job(Harness(target, sandbox), Allowance())
-        for seed in range(60):
-            job.play(generate(target, Choices(seed), Shape(load=loads.ORDINARY)))
+        for seed, load in product(range(60), (loads.ORDINARY, loads.TINY)):
+            job.play(generate(target, Choices(seed), Shape(load=load)))
     results = Results("cheat", engine.profile, job.totals)
     return Report(results, Settings(scenarios=60))
 

@@ -81,7 +81,7 @@ def test_a_report_replaces_an_earlier_one(project):
 def test_a_command_replaces_only_what_it_wrote_for_that_purpose(project, monkeypatch, command):
     monkeypatch.chdir(project.root)
     project.write("one.json", ONE_REQUEST)
-    project.write("w.csv", "prompt_tokens,output_tokens\n4,2\n")
+    project.write("w.csv", "arrived_at,num_prefill_tokens,num_decode_tokens\n0,4,2\n")
     for name in ("out", "out", "out.gz", "out.gz") if "--record" in command else ("out", "out"):
         assert stepcheck(*command, name, "--engine=reference").exit_code == 0
     os.mkfifo("pipe")
@@ -103,7 +103,7 @@ def test_a_command_replaces_only_what_it_wrote_for_that_purpose(project, monkeyp
 def test_two_outputs_are_two_files_and_two_workloads_two_baselines(project, monkeypatch):
     monkeypatch.chdir(project.root)
     for name, tokens in (("w.csv", 4), ("b/w.csv", 5)):
-        project.write(name, f"prompt_tokens,output_tokens\n{tokens},2\n")
+        project.write(name, f"arrived_at,num_prefill_tokens,num_decode_tokens\n0,{tokens},2\n")
     both = stepcheck("simulate", "w.csv", "--engine=reference", "--html=out", "--record=./out")
     assert (both.exit_code, "two outputs" in both.output) == (2, True)
 
@@ -111,7 +111,7 @@ def test_two_outputs_are_two_files_and_two_workloads_two_baselines(project, monk
     refused = stepcheck("simulate", "b/w.csv", "--engine=reference", "--accept")
     assert (refused.exit_code, "is the baseline of w.csv" in refused.output) == (2, True)
     assert stepcheck("simulate", "w.csv", "--engine=reference", "--gate").exit_code == 0
-    project.write("w.csv", "prompt_tokens,output_tokens\n9,2\n")
+    project.write("w.csv", "arrived_at,num_prefill_tokens,num_decode_tokens\n0,9,2\n")
     assert stepcheck("simulate", "w.csv", "--engine=reference", "--accept").exit_code == 0
 
 

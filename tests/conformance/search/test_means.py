@@ -33,7 +33,9 @@ PRODUCTION = {
     ],
 )
 def test_a_scenario_that_overruns_is_cut_and_breaks_no_rule(terms, steps):
-    outcome = play(MinimalEngine, case(ask(1, 200), blocks=128, model_len=256), terms=terms)
+    outcome = play(
+        MinimalEngine, case(ask(1, 200), blocks=128, model_len=256, budget=256), terms=terms
+    )
     assert (outcome.violation, outcome.cut, outcome.served) == (None, steps < 200, steps > 200)
     assert outcome.steps == steps or not outcome.cut
 
