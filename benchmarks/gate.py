@@ -117,6 +117,7 @@ def partners(first: Fault, candidates: Sequence[str]) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("faults", nargs="*", help="first faults, in place of drawn ones")
     parser.add_argument("--firsts", type=int, default=8)
     parser.add_argument("--seconds", type=int, default=16, help="second faults for each first")
     parser.add_argument("--seeds", type=int, default=20)
@@ -126,10 +127,11 @@ def main() -> None:
     arguments = parser.parse_args()
     count = arguments.scenarios
     with TemporaryDirectory() as folder, get_context("fork").Pool(arguments.jobs) as pool:
-        found = pool.map(partial(is_found_alone, count), FAULTS, chunksize=1)
-        alone = [name for name, is_found in zip(FAULTS, found, strict=True) if is_found]
-        print(f"{len(alone)} of {len(FAULTS)} faults are found alone", flush=True)
-        firsts = Random(arguments.draw).sample(alone, arguments.firsts)
+        names = list(FAULTS) if arguments.seconds or not arguments.faults else []
+        found = pool.map(partial(is_found_alone, count), names, chunksize=1)
+        alone = [name for name, is_found in zip(names, found, strict=True) if is_found]
+        print(f"{len(alone)} of {len(names)} faults are found alone", flush=True)
+        firsts = arguments.faults or Random(arguments.draw).sample(alone, arguments.firsts)
         refusals = pool.map(partial(accept, Path(folder), count), firsts, chunksize=1)
         trials = []
         for first, refusal in zip(firsts, refusals, strict=True):

@@ -12,21 +12,19 @@ from collections.abc import Collection
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.rules.catalogue import POLICY
 
-LEAK = "reclaim/blocks"
-"""The one violation that is seen long after it happened, and so perhaps after its effects."""
-
 _FINAL = frozenset(
     {"progress", "no-crash", "dp-lockstep", "reclaim/last-request", "pause/completes"}
 )
 """After these the engine does not go on."""
 
-_STARVATION = frozenset(
+_DELAYS = frozenset(
     {
-        *("progress", "continuous-admission", "exclusion-reason", "refusal"),
-        *("reclaim/last-request", "pause/completes", "pause/drains"),
+        *("continuous-admission", "exclusion-reason", "pause/drains"),
         *(rule.id for rule in POLICY if rule.id != "single-phase"),
     }
 )
+"""A request is kept waiting. Which of these notices that first depends on what else is going on."""
+_STARVATION = _DELAYS | {"progress", "refusal", "reclaim/last-request", "pause/completes"}
 """These take it that the engine has all its blocks and seats."""
 
 _AFTER_EFFECTS = {
@@ -51,3 +49,13 @@ def after_effects(violation: Violation) -> frozenset[str]:
 
 def is_among(violation: Violation, names: Collection[str]) -> bool:
     return violation.rule in names or violation.code in names
+
+
+def explains(known: Violation, other: Violation) -> bool:
+    """Whether two violations of one run are one defect, in whichever order they were seen.
+
+    A leak or a stall is seen `patience` steps after it began, and so perhaps after its effects.
+    """
+    if known.code == "reclaim/blocks":
+        return is_among(other, _STARVATION)
+    return is_among(known, _STARVATION) and is_among(other, _DELAYS)

@@ -245,9 +245,8 @@ def test_another_stall_is_not_excused(monkeypatch):
         lambda self, request, is_retracted=False: is_retracted or add(self, request),
     )
     scenario = crowd(num_blocks=11, options=HOPEFUL)
-    violation = play(SGLang, scenario).violation
-    assert violation.rule == "progress"
-    assert not excuses(scenario, violation)
+    with pytest.raises(AssertionError, match="progress broken"):
+        check(SGLang, scenario)
 
 
 @pytest.mark.parametrize("method", ["init_running_status", "handle_generate_request", "run_batch"])

@@ -174,7 +174,7 @@ def test_an_engine_that_never_starts_is_the_adapters_fault():
 
 def known(tmp_path, rule, scenario, **fields):
     scenario_file.save(tmp_path / "known.json", scenario)
-    return Known(rule, "understood", tmp_path / "known.json", **fields)
+    return Known(rule, "understood", tmp_path / "known.json", **{"matching": "."} | fields)
 
 
 def test_a_waived_rule_may_be_broken():

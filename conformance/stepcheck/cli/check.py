@@ -46,14 +46,14 @@ def check(file: Path) -> None:
     ledger = checker.ledger
     if not (ledger.step and ledger.submitted):
         raise InputError(f"{file}: there is nothing to check: it has no request or no whole step")
-    if BatchShape.id not in checker.exercised:
-        raise InputError(f"{file}: there is nothing to check: it has no batch with a row")
     if goes_on or not recording.ended:
         why = "a waived rule ends the check" if goes_on else "the file is cut off"
         raise InputError(
             f"{file}: no rule is broken up to line {recording.line}, where {why}. "
             "The rest went unchecked, so there is no verdict"
         )
+    if BatchShape.id not in checker.exercised:
+        raise InputError(f"{file}: there is nothing to check: it has no batch with a row")
     size = f"{count(ledger.submitted, 'request')}, {count(ledger.step, 'step')}"
     verdict = f"{header.engine} conforms: {size}."
     click.echo(printable(verdict + caveats(outcome_of(checker), profile)))

@@ -4,6 +4,7 @@ Baselines store these words, so none may be renamed, or given to fewer runs.
 """
 
 from stepcheck.engines.target import Target
+from stepcheck.features.catalogue import SUPPORT
 from stepcheck.run.runner import Outcome
 from stepcheck.run.transitions import Transition
 from stepcheck_spec.records import Feature
@@ -38,6 +39,7 @@ def traits_of(target: Target, scenario: Scenario, outcome: Outcome) -> frozenset
     return frozenset(
         {
             *map(str, target.features_of(scenario)),
+            *(str(each) for support in SUPPORT.values() for each in support.acts_like(scenario)),
             *(OPTION + name for name in scenario.config.options),
             *(
                 word

@@ -82,6 +82,9 @@ class _Pause(Support):
                 calls = []
             yield [*calls, Call(Resumed)]
 
+    def acts_like(self, scenario: Scenario) -> Sequence[Feature]:
+        return [Feature.ABORT] * any(each.mode is PauseMode.ABORT for each in scenario.pauses)
+
     def describe_action(self, action: Action) -> str | None:
         if isinstance(action, Paused):
             return f"a pause ({action.mode}) {'began' if action.accepted else 'was refused'}"

@@ -5,11 +5,14 @@ engine's. So each list mixes tokens that the model does sample with one that it 
 order.
 """
 
+from collections.abc import Sequence
+
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.hooks import DrawRequest, Fields, Sketch, Support
 from stepcheck.scenarios.load import Stage
 from stepcheck.scenarios.model import VOCABULARY
-from stepcheck_spec.records import TOKEN_IDS, Config, Request
+from stepcheck_spec.records import TOKEN_IDS, Config, Feature, Request
+from stepcheck_spec.scenario import Scenario
 
 _ODDS_OF_USE = 0.08
 """Low, since these tokens end requests early, and most other bugs need them to go on."""
@@ -31,6 +34,10 @@ class _SeveralStopTokens(Support):
             return {"stop_tokens": _two_tokens(stage.choices)}
 
         return draw
+
+    def acts_like(self, scenario: Scenario) -> Sequence[Feature]:
+        is_used = scenario.config.stop_tokens or any(each.stop_tokens for each in scenario.requests)
+        return [Feature.STOP_TOKEN] if is_used else []
 
     def describe_request(self, request: Request, config: Config) -> str | None:
         further = dict.fromkeys(request.stop_tokens + config.stop_tokens)

@@ -22,6 +22,9 @@ from stepcheck_spec.scenario import Scenario
 if TYPE_CHECKING:
     from hypothesis.internal.conjecture.data import ConjectureData
 
+_LARGEST_DRAW = 100
+"""From 100 up, Hypothesis favours numbers that it finds in the user's source. An edit there would
+then change a seed's scenarios, so a larger number is drawn digit by digit."""
 _GRADES = 20
 """Odds are rounded to so many parts."""
 _ODDS_OF_REACHING_THE_FEWEST = 0.95
@@ -36,7 +39,10 @@ class DrawnChoices(Choices):
         self._draw = draw
 
     def below(self, bound: int) -> int:
-        return self._draw(_below(bound))
+        if bound <= _LARGEST_DRAW:
+            return self._draw(_below(bound))
+        high = self.below(-(-bound // _LARGEST_DRAW))
+        return high * _LARGEST_DRAW + self.below(min(_LARGEST_DRAW, bound - high * _LARGEST_DRAW))
 
     def chance(self, probability: float) -> bool:
         return self.below(_GRADES) >= _GRADES - round(_GRADES * probability)

@@ -18,7 +18,7 @@ from stepcheck.scenarios.mutant import Mutation
 from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.events import Action
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Config, Request, Step
+from stepcheck_spec.records import Config, Feature, Request, Step
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 Fields: TypeAlias = dict[str, Any]
@@ -92,6 +92,10 @@ class Support:
     def play(self, scenario: Scenario, ledger: Ledger) -> Iterator[Sequence[Call]]:
         """The calls to make before each step, from step 0 until none is left to make."""
         return iter(())
+
+    def acts_like(self, scenario: Scenario) -> Sequence[Feature]:
+        """Other features whose effect it has here, so that a known defect of theirs may show."""
+        return ()
 
     def describe_request(self, request: Request, config: Config) -> str | None:
         """A few words for a request's arrival, such as `priority 2`."""

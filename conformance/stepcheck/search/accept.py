@@ -9,6 +9,7 @@ from attrs import evolve
 from stepcheck.engines.target import Target
 from stepcheck.failures.baseline import Baseline, Entry, digest, save
 from stepcheck.failures.findings import Finding
+from stepcheck.failures.traits import HAPPENINGS
 from stepcheck.run.real_model import is_mismatch
 from stepcheck.scenarios import scenario_file
 from stepcheck.scenarios.differences import config_changes
@@ -84,7 +85,9 @@ def _entry(folder: Path, reason: str, finding: Finding, common: frozenset[str]) 
     paths = (folder / f"{rule}-{serial}.json" for serial in count(1))
     path = next(path for path in paths if not path.exists() or _holds(path, finding.scenario))
     scenario_file.save(path, evolve(finding.scenario, note=finding.violation.message))
-    return Entry(rule, reason, path, symptom=finding.symptom, needs=common & finding.traits)
+    # What happened in those runs is left out: sooner or later a seed finds another way to the bug.
+    needs = (common & finding.traits) - HAPPENINGS.keys()
+    return Entry(rule, reason, path, symptom=finding.symptom, needs=frozenset(needs))
 
 
 def _holds(path: Path, scenario: Scenario) -> bool:

@@ -22,7 +22,7 @@ from stepcheck.failures.known import covers
 from stepcheck.run.terms import Terms
 from stepcheck.search.comparisons import Comparisons
 from stepcheck_adapters.defects import is_built_in
-from stepcheck_spec.aftermath import LEAK, after_effects, is_among
+from stepcheck_spec.aftermath import explains
 from stepcheck_spec.profile import Known
 
 Cured = Callable[[tuple[Known, ...]], Finding | None]
@@ -57,14 +57,12 @@ class Excuses:
         rulings = [self._rule_on(failure, cured, terms) for failure in failures]
         excused = [each for each in rulings if isinstance(each, Excused)]
         new = [each for each in rulings if isinstance(each, Finding)]
-        for known, leak in excused:
-            if leak.violation.code == LEAK and known.cure is None:
-                starved = after_effects(leak.violation)
-                excused += [
-                    Excused(known, each) for each in new if is_among(each.violation, starved)
-                ]
-                new = [each for each in new if not is_among(each.violation, starved)]
-                break
+        by_symptom = [each for each in excused if each.known.cure is None]
+        for failure in list(new):
+            causes = (each for each, it in by_symptom if explains(it.violation, failure.violation))
+            if known := next(causes, None):
+                new.remove(failure)
+                excused.append(Excused(known, failure))
         if excused and not new and (why := self._objection(excused, failures[0], cured, terms)):
             return [], [evolve(failures[0], why_new=why)]
         return excused, new

@@ -58,6 +58,7 @@ fuzz = settings(
 class Scripted:
     """Stands for a process that writes these lines."""
 
+    hide = str
     closed = False
 
     def __init__(self, lines):

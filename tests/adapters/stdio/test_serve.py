@@ -53,7 +53,7 @@ def test_the_reference_plays_alike_and_keeps_to_the_schema(monkeypatch):
     FROM_SUITE.check_schema(SCHEMA)
     traffic = tap(monkeypatch)
     with connected(f"{SERVE} reference-phased", CHECKOUT) as engine:
-        assert engine.profile == PhasedReference.profile
+        assert engine.profile == evolve(PhasedReference.profile, tried_on={})
         for seed in range(12):
             scenario = draw_scenario(engine, seed)
             assert play(engine, scenario) == play(PhasedReference, scenario)
@@ -102,7 +102,7 @@ def test_fit_and_known_entries_cross_over(project, monkeypatch):
     from stepcheck_adapters.defects import defect
     profile = Profile(known=[
         Known("reclaim", "mine", "leak.json", lambda each: each.requests[0].aborts, matching="a+"),
-        Known("progress", "built in", defect("vllm-0.35.0-draft-padding-stall"), lambda each: 1 / 0),
+        Known("progress", "built in", defect("vllm-0.35.0-draft-padding-stall"), lambda it: 1 / 0),
     ])
     fit = classmethod(lambda cls, config: evolve(config, block_size=2, options={"x": None}))
     largest_request = classmethod(lambda cls, config: 3)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -60,10 +61,14 @@ def test_the_generated_job_checks_and_summarises(tmp_path):
     for source in ("", "stepcheck", "stepcheck==0.1.0"):
         refusing = f"python() {{ exit 99; }}\n{install}"
         assert run_step(tmp_path, refusing, STEPCHECK_SOURCE=source) == 1
+    assert f"hypothesis=={version('hypothesis')}" in install
+    commit = "git -c user.name=test -c user.email=test@example.invalid commit -q --allow-empty -m x"
+    assert run_step(tmp_path, f"git init -q; git add .; {commit}; {commit}") == 0
     flags = f"{job['env']['PYTEST_ADDOPTS']} {BRIEF}"
     assert run_step(tmp_path, check, PYTEST_ADDOPTS=flags, PYTEST_XDIST_AUTO_NUM_WORKERS="0") == 0
     assert run_step(tmp_path, summarise) == 0
     assert (tmp_path / "page.md").read_text().startswith("## stepcheck: mine passes")
+    assert "Compared with the base revision" in (tmp_path / "page.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +81,7 @@ def test_the_generated_job_checks_and_summarises(tmp_path):
 )
 def test_the_action_keeps_the_status_and_writes_the_page(project, body, status, heading):
     project.engine(body)
-    project.write("$(my) report/summary.md", "stale")
+    project.write("$(my) report/summary.md", "## stepcheck: stale passes\n")
     inputs = DEFAULTS | {"engine": "mine.py:Mine", "flags": BRIEF, "report": "$(my) report"}
     step = ACTION["runs"]["steps"][0]
     assert "${{" not in step["run"]

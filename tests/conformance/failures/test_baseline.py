@@ -49,7 +49,7 @@ def test_twenty_runs_with_known_failures_end_alike(project):
 def test_a_second_leak_fails_even_where_the_entry_would_cover_it(project):
     first = "finished and len(request.prompt) == 3"
     entries = accepted(project, leaks_when(first))["known"]
-    assert ["started"] in [entry["needs"] for entry in entries]
+    assert [] in [entry["needs"] for entry in entries]
     assert project.suite(*BRIEF)[0] == 0
     project.engine(leaks_when(f"{first} or not finished"))
     assert project.suite(*BRIEF)[0] == 1

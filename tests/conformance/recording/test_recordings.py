@@ -75,13 +75,20 @@ def test_tables_and_queues_are_told_as_changes():
 
 
 @pytest.mark.parametrize("name", ["run.jsonl", "run.jsonl.gz"])
-def test_a_cut_file_is_checked_up_to_the_cut(name):
+def test_a_cut_file_gets_no_verdict(name):
     simulate(traffic(20), "--record", name, "--ranks", 2, engine="reference-phased")
     assert "cut off" not in check(name)
     whole = Path(name).read_bytes()
     for share in (0.2, 0.5, 0.77):
-        assert "where the file is cut off" in check(write(name, whole[: int(share * len(whole))]))
+        cut = write(name, whole[: int(share * len(whole))])
+        assert "where the file is cut off" in check(cut, 2)
     assert "empty or cut off" in check(write(name, whole[:30]), 2)
+
+
+def test_a_recording_with_no_batch_gets_no_verdict():
+    lines = [line for line in MANUAL.splitlines() if '"ran"' not in line and "outputs" not in line]
+    lines.insert(-1, '{"event": "stepped"}')
+    assert "no batch" in check(write("r.jsonl", "\n".join(lines)), 2)
 
 
 def test_the_manuals_example_conforms_and_can_fail():

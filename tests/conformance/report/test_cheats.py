@@ -21,13 +21,15 @@ from stepcheck_spec.records import Reason
 from stepcheck_spec.rules.catalogue import CORE
 from tests.conformance.report import cheats
 
+SHAPES = Shape(load=loads.ORDINARY), Shape(load=loads.TINY, pool="tight", on=["abort"])
+
 
 def report_on(engine):
     target = Target("cheat", engine)
     with Sandbox(engine) as sandbox:
         job = Job(Harness(target, sandbox), Allowance())
-        for seed, load in product(range(60), (loads.ORDINARY, loads.TINY)):
-            job.play(generate(target, Choices(seed), Shape(load=load)))
+        for seed, shape in product(range(60), SHAPES):
+            job.play(generate(target, Choices(seed), shape))
     results = Results("cheat", engine.profile, job.totals)
     return Report(results, Settings(scenarios=60))
 

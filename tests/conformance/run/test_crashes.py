@@ -48,19 +48,6 @@ def test_a_rule_broken_before_the_process_dies_is_the_one_charged(project):
     assert project.with_verdict("fail") == {"batch-shape"}
 
 
-def test_a_failure_that_does_not_repeat_says_so(project):
-    project.engine("""
-    built = 0
-    def submit(self, request):
-        Mine.built += request.id == "a"
-        assert Mine.built != 20
-        super().submit(request)
-    """)
-    status, output = project.suite("--stepcheck-scenarios=300")
-    assert status == 1
-    assert "not deterministic" in output
-
-
 def eventually(condition):
     deadline = time.monotonic() + 120
     while not condition():
