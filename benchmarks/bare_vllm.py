@@ -6,7 +6,7 @@ import time
 from stepcheck.workload.sender import Cost
 from stepcheck.workload.traffic import Workload
 from stepcheck_adapters.vllm import VLLM
-from stepcheck_adapters.vllm.engine import _core_request
+from stepcheck_adapters.vllm.front_end import core_request
 from stepcheck_adapters.vllm.releases import construct
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Config
@@ -25,7 +25,7 @@ def rows_and_seconds(workload: Workload, config: Config) -> tuple[int, float]:
             now = max(now, workload.arrivals[sent])
         arrivals = []
         while sent < len(workload) and workload.arrivals[sent] <= now:
-            message = _core_request(workload.request(sent, 1), config, arrival_time=sent)
+            message = core_request(workload.request(sent, 1), config, arrival_time=sent)
             arrivals.append(core.preprocess_add_request(message)[0])
             sent += 1
 

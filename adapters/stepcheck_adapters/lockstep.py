@@ -12,8 +12,9 @@ T = TypeVar("T")
 
 
 class _Ballot(NamedTuple):
-    name: str
-    value: Any
+    name: str | None
+    """None for a rank that is in no collective, and only waits to see what the others do."""
+    value: Any = None
 
 
 class Lockstep:
@@ -26,7 +27,7 @@ class Lockstep:
     def __init__(self, ranks: int, executor: Executor) -> None:
         self._ranks = ranks
         self._executor = executor
-        self._park: Callable[[_Ballot], list[Any]] | None = None
+        self._park: Callable[[_Ballot], Any] | None = None
 
     def group(self, rank: int) -> "Member":
         """One rank's link to the others."""
@@ -51,9 +52,15 @@ class Lockstep:
         try:
             # A switch comes back with the rank's next ballot or, once it is dead, its result.
             replies = [rank.switch() for rank in ranks]
-            while not any(rank.dead for rank in ranks) and len({name for name, _ in replies}) == 1:
-                values = [value for _, value in replies]
-                replies = [rank.switch(values.copy()) for rank in ranks]
+            while True:
+                waits = {at: replies[at].name for at, rank in enumerate(ranks) if not rank.dead}
+                if idle := [at for at, name in waits.items() if name is None]:
+                    replies[idle[0]] = ranks[idle[0]].switch(len(idle) < len(waits))
+                elif len(waits) == len(ranks) and len(set(waits.values())) == 1:
+                    values = [value for _, value in replies]
+                    replies = [rank.switch(values.copy()) for rank in ranks]
+                else:
+                    break
             return [got if rank.dead else None for rank, got in zip(ranks, replies, strict=True)]
         finally:
             self._park = None
@@ -66,7 +73,8 @@ class Lockstep:
             return [value]
         if self._park is None:
             raise AdapterError(f"rank {rank} entered the collective {name!r} outside Lockstep.run")
-        return self._park(_Ballot(name, value))
+        values: list[T] = self._park(_Ballot(name, value))
+        return values
 
 
 @frozen
@@ -79,3 +87,8 @@ class Member:
     def all_gather(self, name: str, value: T) -> list[T]:
         """Wait until every rank has called with this name, and return their values by rank."""
         return self.lockstep._all_gather(self.rank, name, value)
+
+    def is_awaited(self) -> bool:
+        """For an idle rank: let the others go first, and say whether one is now in a collective."""
+        park = self.lockstep._park
+        return bool(park and park(_Ballot(None)))

@@ -12,7 +12,13 @@ from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config, Feature, PauseMode, Request, Step, Vote
 
-_UNDER_EVERY_POLICY = frozenset({"fcfs", "priority-order", "prefix-reuse"})
+_UNDER_EVERY_POLICY = frozenset(
+    {
+        *("fcfs", "priority-order", "prefix-reuse", "no-lost-hit", "no-needless-row"),
+        *("no-skipped-request", "no-stale-drafts", "table-width", "no-token-after-abort"),
+        "no-growth",
+    }
+)
 
 
 class Reference(Engine):
@@ -34,6 +40,8 @@ class Reference(Engine):
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
             Feature.PAUSE,
+            Feature.ID_REUSE,
+            Feature.SOAK,
         },
         promises=_UNDER_EVERY_POLICY | {"decode-first", "work-conserving", "bounded-wait"},
     )

@@ -212,7 +212,7 @@ FAULTS = (
         "The length test ignores rows in flight, so a deep overlap overruns the model.",
         Reference,
         [Edit(STATE, " - len(self.output) - self.in_flight", " - len(self.output)")],
-        {"batch-shape"},
+        {"batch-shape", "no-needless-row"},
         case(ask(2, 4), model_len=6, overlap=2),
         upstream="vllm-project/vllm#27922",
     ),

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from stepcheck_spec.profile import Profile as Profile
     from stepcheck_spec.records import Batch as Batch
     from stepcheck_spec.records import Config as Config
+    from stepcheck_spec.records import Counters as Counters
     from stepcheck_spec.records import Exclusion as Exclusion
     from stepcheck_spec.records import Feature as Feature
     from stepcheck_spec.records import Finish as Finish
@@ -43,7 +44,8 @@ else:
         "stepcheck_spec.rules.own": "Rule",
         "stepcheck_spec.profile": "Known Profile",
         "stepcheck_spec.records": (
-            "Batch Config Exclusion Feature Finish Kind Output Request Row Sampled Step Vote"
+            "Batch Config Counters Exclusion Feature Finish Kind Output Request Row Sampled Step "
+            "Vote"
         ),
         "stepcheck_spec.scenario": "Scenario ScriptedRequest",
     }

@@ -50,6 +50,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=positive,
         help="Search for this long, not for a fixed number of scenarios. Shrinking is extra.",
     )
+    add(
+        "--stepcheck-focus",
+        metavar="NAMES",
+        action="append",
+        default=[],
+        help="Spend the run on these features, rules and options, such as drafts,watermark=0.1.",
+    )
     add("--stepcheck-no-corpus", action="store_true", help="Play generated scenarios only.")
     add("--stepcheck-strict", action="store_true", help="Fail a rule that was not exercised.")
     add(
@@ -123,6 +130,20 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
     if _SESSION in item.config.stash and "stepcheck_report" in getattr(item, "fixturenames", ()):
         _session(item.config).skip_after_fault()
     yield
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    if node.config.option.stepcheck_engine or node.config.getini("stepcheck_engine"):
+        _session(node.config).brief(node.workerinput)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
+    """A worker on another machine owes its part of the search, even if it is sent no test."""
+    if any("stepcheck_report" in getattr(item, "fixturenames", ()) for item in session.items):
+        _session(session.config).play_own_part()
+    return (yield)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -10,7 +10,6 @@ or `rule/clause`.
 from collections.abc import Collection
 
 from stepcheck_spec.rules.base import Violation
-from stepcheck_spec.rules.catalogue import POLICY
 
 _FINAL = frozenset(
     {"progress", "no-crash", "dp-lockstep", "reclaim/last-request", "pause/completes"}
@@ -20,20 +19,26 @@ _FINAL = frozenset(
 _DELAYS = frozenset(
     {
         *("continuous-admission", "exclusion-reason", "pause/drains"),
-        *(rule.id for rule in POLICY if rule.id != "single-phase"),
+        *("fcfs", "priority-order", "decode-first", "work-conserving", "bounded-wait"),
+        *("prefix-reuse", "no-lost-hit", "no-skipped-request"),
     }
 )
 """A request is kept waiting. Which of these notices that first depends on what else is going on."""
 _STARVATION = _DELAYS | {"progress", "refusal", "reclaim/last-request", "pause/completes"}
 """These take it that the engine has all its blocks and seats."""
 
+_OF_ROWS = ("no-needless-row", "no-stale-drafts", "no-lost-hit", "true-counters")
+"""These take it that the engine and the checker agree on each request's tokens."""
+
 _AFTER_EFFECTS = {
-    "batch-shape": frozenset({"batch-shape", "cache-capacity", "kv-integrity", "output"}),
+    "batch-shape": frozenset(
+        {"batch-shape", "cache-capacity", "kv-integrity", "output", *_OF_ROWS}
+    ),
     "cache-capacity": frozenset({"cache-capacity", "kv-integrity"}),
-    "kv-integrity": frozenset({"kv-integrity"}),
+    "kv-integrity": frozenset({"kv-integrity", "no-lost-hit"}),
     "reclaim": _STARVATION,
     "dp-step-type": frozenset({"dp-step-type"}),
-    "output": frozenset({"output", "batch-shape", "refusal", "progress", "reclaim"}),
+    "output": frozenset({"output", "batch-shape", "refusal", "progress", "reclaim", *_OF_ROWS}),
     "pause": frozenset({"pause"}),
 }
 

@@ -69,6 +69,8 @@ class Checker:
                 ran = ledger.examine(batch)
                 self._judge("on_batch", ran)
                 ledger.apply(ran, results)
+                if not self.over:
+                    self._judge("on_answer", ran)
             case Stepped(step):
                 self._judge("on_step", ledger.close_step(step))
                 ledger.next_step()

@@ -52,6 +52,14 @@ def number(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def plain_values(values: Mapping[str, Any]) -> FrozenDict[str, Any]:
+    """Each value as a Python scalar, or as a tuple of those."""
+    if type(values) is FrozenDict and not values:
+        return values
+    plain = {name: number(value) for name, value in values.items()}
+    return FrozenDict({name: tuple(v) if isinstance(v, list) else v for name, v in plain.items()})
+
+
 def optional_numbers(values: Iterable[Any] | None) -> tuple[Any, ...] | None:
     return None if values is None else tuple(map(number, sequence(values)))
 

@@ -1,8 +1,9 @@
 """The two sides of a run: the engine under test, and the model that the suite plays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from stepcheck_spec.census import census
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
@@ -71,6 +72,13 @@ class Engine:
     def resume(self) -> None:
         """Go on after a pause that has completed. Needed for the feature `pause`."""
         raise AdapterError(f"{type(self).__name__} declares 'pause' but does not define resume()")
+
+    def weigh(self) -> Mapping[str, int]:
+        """How many things the idle engine holds, by where it keeps them. For the feature `soak`.
+
+        By default these are the Python objects that the adapter can reach.
+        """
+        return census(self, apart_from=Executor)
 
     def step(self) -> Step:
         """Make one turn of the engine's loop, on every rank. It is also called when idle."""

@@ -15,6 +15,8 @@ class Submitted:
     request: Request
     last: bool = False
     """It is the largest request that fits, sent to a drained engine to find hidden leaks."""
+    alias: str | None = None
+    """The id under which the engine gets it, if that is an earlier request's."""
 
 
 @frozen
@@ -38,7 +40,7 @@ class Action:
     method: ClassVar[str]
     """The method of `Engine`, and the call in the stdio protocol."""
     answer: ClassVar[str | None] = None
-    """The field for the method's result, which is a yes or a no."""
+    """The field for the method's result."""
 
     @classmethod
     def parameters(cls) -> list[str]:
@@ -47,7 +49,10 @@ class Action:
     @classmethod
     def answered(cls, arguments: Sequence[object], result: object) -> Self:
         """The event for a call with these arguments that returned `result`."""
-        values = [*arguments, bool(result)] if cls.answer else arguments
+        if cls.answer is None:
+            return cls(*arguments)
+        is_yes_or_no = fields_dict(cls)[cls.answer].type is bool
+        values = [*arguments, bool(result) if is_yes_or_no else result]
         return cls(*values)
 
 

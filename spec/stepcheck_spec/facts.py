@@ -5,10 +5,12 @@ decode, and whether the table has changed. The ledger works that out once, and h
 these.
 """
 
+from collections.abc import Sequence
+
 from attrs import define, field
 
 from stepcheck_spec.history import History
-from stepcheck_spec.records import Batch, Kind, Request, Row, Step
+from stepcheck_spec.records import Batch, Kind, Request, Row, Sampled, Step
 
 
 @define(eq=False)
@@ -30,6 +32,8 @@ class TrackedRequest:
     """Any of these ends it."""
     furthest: int = 0
     """The end of its furthest row, drafts aside. It has started once this is above 0."""
+    latest_end: int = 0
+    """The same of its previous row. A row that starts before this has lost KV that it had."""
     last_row_at: int | None = None
     fresh_from: int | None = None
     """Where the tokens begin that its previous row was the first to sample."""
@@ -96,6 +100,8 @@ class CheckedBatch:
     """Its first prefill row."""
     decode: CheckedRow | None = None
     """Its first decode row."""
+    results: Sequence[Sampled] = ()
+    """The model's answers, by `CheckedRow.index`, once there are any."""
 
 
 @define(eq=False)

@@ -87,13 +87,13 @@ class Ledger:
         """How long the engine has had since a step. Every such count starts again after a hold."""
         return 0 if self.holds else self.step - max(step, self._moving_since)
 
-    def may_wait(self, tracked: TrackedRequest) -> bool:
+    def may_wait(self, tracked: TrackedRequest, runs_ahead: bool = False) -> bool:
         """Whether an open request may go without a row in this step, however much room there is.
 
-        It may while the engine is held, while it can have a result in flight, and once the model
-        has sampled its last token.
+        It may while the engine is held, and once the model has sampled its last token. It also may
+        while it can have a result in flight, unless the engine `runs_ahead` of those.
         """
-        history, last_row_at = tracked.history, tracked.last_row_at
+        history, last_row_at = tracked.history, None if runs_ahead else tracked.last_row_at
         return (
             bool(self.holds)
             or (last_row_at is not None and self.steps_since(last_row_at) <= self.config.overlap)
@@ -167,7 +167,7 @@ class Ledger:
         return ran
 
     def apply(self, ran: CheckedBatch, results: Sequence[Sampled]) -> None:
-        self._examined = None
+        self._examined, ran.results = None, results
         if 0 <= ran.batch.rank < len(self.ranks):
             rank = self.ranks[ran.batch.rank]
             rank.batches.append(ran)
@@ -178,7 +178,7 @@ class Ledger:
         for checked in ran.rows:
             tracked, end = checked.tracked, checked.own_end
             tracked.fresh_from = tracked.history.record(end, results[checked.index].tokens)
-            tracked.last_row_at = self.step
+            tracked.last_row_at, tracked.latest_end = self.step, end
             if end > tracked.furthest:
                 tracked.furthest = end
         for checked in ran.novel:

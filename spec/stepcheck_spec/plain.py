@@ -18,7 +18,7 @@ import attrs
 
 from stepcheck_spec.errors import unknown
 from stepcheck_spec.fields import Switch, switches
-from stepcheck_spec.records import Exclusion, Feature, Scalar
+from stepcheck_spec.records import Agreed, Exclusion, Feature, Scalar
 
 T = TypeVar("T")
 Reader = Callable[[Any, str], Any]
@@ -116,6 +116,8 @@ def _reader(kind: Any, strict: bool) -> Reader:
         return lambda value, place: value
     if kind in (Any, Scalar):
         return _scalar
+    if kind == Agreed:
+        return lambda value, place: (_integers if type(value) is list else _scalar)(value, place)
     if kind is float:
         return _number
     if attrs.has(kind):

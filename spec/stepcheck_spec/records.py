@@ -19,6 +19,7 @@ from stepcheck_spec.converters import (
     number,
     optional_numbers,
     pairs,
+    plain_values,
     sequence,
     setters,
     truths,
@@ -26,6 +27,7 @@ from stepcheck_spec.converters import (
 from stepcheck_spec.fields import belongs_to
 
 Scalar: TypeAlias = bool | int | float | str | None
+Agreed: TypeAlias = Scalar | tuple[int, ...]
 
 TOKEN_IDS = range(2, 32_000)
 """Every prompt token and sampled token in the suite. A draft may be any integer."""
@@ -53,6 +55,8 @@ class Feature(StrEnum):
     OVERSIZE = "oversize"
     """The engine ends a request that can never fit."""
     PAUSE = "pause"
+    ID_REUSE = "id_reuse"
+    SOAK = "soak"
 
 
 class Kind(StrEnum):
@@ -202,6 +206,8 @@ class Batch:
     """A `Kind`, if the engine has step types."""
     copies: tuple[tuple[int, int], ...] = field(default=(), converter=pairs)
     """Source and destination blocks, copied first and in order."""
+    agreed: Mapping[str, Agreed] = field(default=FrozenDict(), converter=plain_values, kw_only=True)
+    """What this rank believes that all ranks have agreed on for this pass, by name."""
 
 
 @frozen
@@ -264,6 +270,19 @@ class Vote:
     """One per rank."""
 
 
+@frozen(kw_only=True)
+class Counters:
+    """What the engine's own statistics gained in one step, over all ranks. None is not counted."""
+
+    prefix_queries: int | None = None
+    """The prompt tokens of the requests that started. One that resumes does not count."""
+    prefix_hits: int | None = None
+    """Those of them that were found in the cache."""
+    preemptions: int | None = None
+    drafted: int | None = None
+    accepted: int | None = None
+
+
 @frozen
 class Step:
     """What one turn of the engine's loop gave, over all ranks."""
@@ -273,6 +292,7 @@ class Step:
     """One count per rank: free plus evictable."""
     excluded: Mapping[str, Exclusion] = field(default=FrozenDict(), converter=_exclusions)
     votes: tuple[Vote, ...] = field(default=(), converter=sequence, kw_only=True)
+    counters: Counters | None = field(default=None, kw_only=True)
     paused_ranks: tuple[int, ...] = field(
         default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.PAUSE)
     )

@@ -24,6 +24,8 @@ class ScriptedRequest(Request):
         kw_only=True,
         metadata=belongs_to(Feature.ABORT) | HOLDS_STEPS,
     )
+    retry: bool = field(default=False, kw_only=True, metadata=belongs_to(Feature.ID_REUSE))
+    """The engine gets it under the id of the request listed before it, once that one has ended."""
 
     def plain(self) -> Request:
         """The request as the engine sees it, without its future."""
@@ -59,3 +61,5 @@ class Scenario:
     pauses: tuple[Pause, ...] = field(
         default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.PAUSE)
     )
+    soak: bool = field(default=False, kw_only=True, metadata=belongs_to(Feature.SOAK))
+    """The requests come again and again, with other tokens, and the engine is weighed."""

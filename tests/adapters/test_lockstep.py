@@ -68,3 +68,14 @@ def test_the_adapter_still_gives_a_step_when_its_ranks_disagree():
     engine.schedulers[1].policy = Phased()
     assert engine.step() == Step()
     assert model.collectives == [(0, "kind"), (1, "wants-prefill")]
+
+
+def test_an_idle_rank_learns_whether_another_waits_for_it():
+    lockstep = Lockstep(2, Counter())
+    idle, busy = lockstep.group(0), lockstep.group(1)
+
+    def join_if_awaited():
+        return idle.all_gather("vote", 0) if idle.is_awaited() else "slept"
+
+    assert lockstep.run([join_if_awaited, lambda: busy.all_gather("vote", 1)]) == [[0, 1]] * 2
+    assert lockstep.run([join_if_awaited, busy.is_awaited]) == ["slept", False]

@@ -298,3 +298,24 @@ def test_a_subclass_starts_from_a_passing_run(tmp_path):
     child.join()
     assert child.exitcode == 0
     assert project.with_verdict("known") == {"progress", "continuous-admission", "refusal"}
+
+
+@pytest.mark.parametrize("belief", ["is_extend_in_batch", "global_num_tokens"])
+def test_a_rank_that_ignores_what_was_gathered_is_caught(monkeypatch, belief):
+    from sglang.srt.managers.scheduler_components.dp_attn import MLPSyncBatchInfo
+
+    config = SGLang.fit(Config(8, 2, 1, 40, 30, chunked_prefill=True, ranks=2))
+    late = ScriptedRequest("b", range(10, 17), 2, rank=1, arrives=2)
+    scenario = Scenario(config, [ScriptedRequest("a", [7, 8, 9], 6), late])
+    outcome = play(SGLang, scenario)
+    assert outcome.violation is None and "dp-step-type" in outcome.exercised
+    gather = MLPSyncBatchInfo.all_gather
+
+    def on_its_own(self, *arguments, **keywords):
+        own = {"is_extend_in_batch": self.is_extend_in_batch}
+        own["global_num_tokens"] = [max(self.num_tokens, 1)] * 2
+        gather(self, *arguments, **keywords)
+        setattr(self, belief, own[belief])
+
+    monkeypatch.setattr(MLPSyncBatchInfo, "all_gather", on_its_own)
+    assert play(SGLang, scenario).violation.rule == "dp-step-type"

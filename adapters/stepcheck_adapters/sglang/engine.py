@@ -49,8 +49,7 @@ class SGLang(Engine):
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
         },
-        promises={"prefix-reuse"},
-        waivers={"dp-step-type": "Under DP attention one rank may prefill while another decodes."},
+        promises={"prefix-reuse", "table-width"},
         options=configs.OPTIONS,
         patience=40,  # The prefill delayer may hold a prompt back for 30 steps.
         known=KNOWN,

@@ -13,7 +13,7 @@ from sglang.srt.models.registry import ModelRegistry
 from sglang.srt.runtime_context import get_parallel
 
 from stepcheck_spec.engine import Executor
-from stepcheck_spec.records import Batch, Kind, Row
+from stepcheck_spec.records import Agreed, Batch, Kind, Row
 
 _KINDS = {
     ForwardMode.EXTEND: Kind.PREFILL,
@@ -51,8 +51,11 @@ class Runner(ModelRunner):
         self.prefill_cuda_graph_runner = self.decode_cuda_graph_runner = None
 
     def forward(self, batch: ForwardBatch, pp_proxy_tensors: None = None) -> ModelRunnerOutput:
-        rank, kind = get_parallel().attn_dp_rank, _KINDS.get(batch.forward_mode)
-        self._results = self.executor.run(Batch(list(self._rows(batch)), rank, kind))
+        rows, rank = list(self._rows(batch)), get_parallel().attn_dp_rank
+        if get_parallel().num_dp_ranks > 1:  # One rank may then prefill while another decodes.
+            self._results = self.executor.run(Batch(rows, rank, agreed=_agreed(batch)))
+        else:
+            self._results = self.executor.run(Batch(rows, rank, _KINDS.get(batch.forward_mode)))
         return ModelRunnerOutput(LogitsProcessorOutput(next_token_logits=None), can_run_graph=False)
 
     def sample(self, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -76,3 +79,13 @@ class Runner(ModelRunner):
             start = positions[first] if first < end else length
             slots = tables[table, :length].tolist()
             yield Row(id, start, tokens[first:end], slots=slots, write_slots=writes[first:end])
+
+
+def _agreed(batch: ForwardBatch) -> dict[str, Agreed]:
+    """What the schedulers have gathered from each other, as the collectives will read it."""
+    return {
+        "tokens": batch.original_global_num_tokens_cpu,
+        "any_prefill": batch.is_extend_in_batch,
+        "decode_graph": batch.can_run_decode_cuda_graph,
+        "prefill_graph": batch.can_run_dp_prefill_cuda_graph,
+    }

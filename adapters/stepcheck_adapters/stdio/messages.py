@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from attrs import field, frozen, make_class
+from attrs import field, fields_dict, frozen, make_class
 from attrs.validators import deep_iterable, ge, gt, lt
 
 from stepcheck_adapters.origins import Origin
@@ -94,7 +94,9 @@ def reply_to(action: type[Action]) -> type:
     """The record for the reply to an action, which has its answer if there is one."""
     if action.answer is None:
         return Done
-    return make_class("Answer", {action.answer: field(type=bool)}, frozen=True)
+    return make_class(
+        "Answer", {action.answer: field(type=fields_dict(action)[action.answer].type)}, frozen=True
+    )
 
 
 @frozen

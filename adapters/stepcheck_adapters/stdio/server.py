@@ -136,7 +136,8 @@ class Server:
         types = {field.name: field.type for field in fields(action)}
         arguments = [_read(types[name], message, name) for name in action.parameters()]
         result = self._drive(getattr(engine, action.method), *arguments)
-        return {action.answer: bool(result)} if action.answer else {}
+        event = action.answered(arguments, result)
+        return {action.answer: getattr(event, action.answer)} if action.answer else {}
 
     def _hello(self, protocols: list[int]) -> Message:
         if PROTOCOL not in protocols:

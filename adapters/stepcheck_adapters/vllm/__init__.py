@@ -11,8 +11,8 @@ pin_to_loopback()
 logging.getLogger("vllm").setLevel(os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL"))
 
 with importing("vllm", "0.35.0"):
-    from stepcheck_adapters.vllm.configs import warm_up
     from stepcheck_adapters.vllm.engine import VLLM
+    from stepcheck_adapters.vllm.start_up import warm_up
 
     warm_up()
 

@@ -1,4 +1,4 @@
-"""Which configs vLLM accepts, and how to say one in its terms."""
+"""How to say a config in vLLM's terms."""
 
 import copy
 import functools
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 import torch
-from attrs import evolve
 from vllm.config import (
     CacheConfig,
     DeviceConfig,
@@ -19,52 +18,12 @@ from vllm.config import (
 from vllm.config.speculative import SpeculativeMethod
 from vllm.model_executor.models import ModelRegistry
 
-from stepcheck_adapters.vllm.releases import construct, keywords
-from stepcheck_spec.records import Config, Scalar
+from stepcheck_adapters.vllm.options import NOT_OF_THE_SCHEDULER
+from stepcheck_adapters.vllm.releases import construct
+from stepcheck_spec.records import Config
 
-CLIENT_OPTIONS: dict[str, tuple[Scalar, ...]] = {
-    "abort_during_forward": (False, True),
-    "reset_running_requests": (False, True),
-    "multiprocessing": (True, False),
-}
-"""How the adapter calls vLLM. Every other option is a field of `SchedulerConfig`."""
-
-_SCHEDULER_OPTIONS: dict[str, tuple[Scalar, ...]] = {
-    "long_prefill_token_threshold": (0, 2, 1, 3, 4, 8, 16),
-    "long_prefill_token_threshold_adaptive": (False, True),
-    "scheduler_reserve_full_isl": (True, False),
-    "watermark": (0.0, 0.1, 0.3),
-    "cache_aware_admission_window": (0, 2, 8),
-    "prefill_schedule_interval": (1, 2, 4),
-}
-
-OPTIONS = CLIENT_OPTIONS | {
-    name: values for name, values in _SCHEDULER_OPTIONS.items() if name in keywords(SchedulerConfig)
-}
-
-_MAX_OVERLAP = 3 if "async_scheduling_depth" in keywords(SchedulerConfig) else 1
 # Releases that have both refuse plain "ngram" with async scheduling.
 _ASYNC_DRAFT_METHOD = "ngram_gpu" if "ngram_gpu" in get_args(SpeculativeMethod) else "ngram"
-
-
-def fit(config: Config) -> Config:
-    """Meet vLLM's start-up checks, by lowering limits only."""
-    max_model_len = min(config.max_model_len, config.num_blocks * config.block_size)
-    if not config.chunked_prefill:
-        max_model_len = min(max_model_len, config.max_batch_tokens)
-    options = dict(config.options)
-    if threshold := options.get("long_prefill_token_threshold"):
-        # Some releases split a prompt at the threshold even when chunked prefill is off.
-        options["long_prefill_token_threshold"] = (
-            min(threshold, max_model_len) if config.chunked_prefill else 0
-        )
-    return evolve(
-        config,
-        max_batch_requests=min(config.max_batch_requests, config.max_batch_tokens),
-        max_model_len=max_model_len,
-        overlap=min(config.overlap, _MAX_OVERLAP),
-        options=options,
-    )
 
 
 def vllm_config(config: Config, rank: int, scheduler_cls: type | str | None) -> VllmConfig:
@@ -75,7 +34,7 @@ def vllm_config(config: Config, rank: int, scheduler_cls: type | str | None) -> 
         model_config=model,
         parallel_config=parallel,
         device_config=DeviceConfig(device="cpu"),
-        scheduler_config=_scheduler_config(config, scheduler_cls),
+        scheduler_config=scheduler_config(config, scheduler_cls),
         speculative_config=_speculative_config(config, model, parallel),
         cache_config=CacheConfig(
             block_size=config.block_size,
@@ -121,9 +80,9 @@ def _parallel_config(config: Config, rank: int) -> ParallelConfig:
     )
 
 
-def _scheduler_config(config: Config, scheduler_cls: type | str | None) -> SchedulerConfig:
+def scheduler_config(config: Config, scheduler_cls: type | str | None) -> SchedulerConfig:
     settings: dict[str, Any] = {
-        name: value for name, value in config.options.items() if name not in CLIENT_OPTIONS
+        name: value for name, value in config.options.items() if name not in NOT_OF_THE_SCHEDULER
     }
     if config.overlap > 1:
         settings["async_scheduling_depth"] = config.overlap + 1
@@ -153,8 +112,3 @@ def _speculative_config(
         target_model_config=model,
         target_parallel_config=parallel,
     )
-
-
-def warm_up() -> None:
-    """vLLM imports a second's worth of modules for its first config. Do that before any fork."""
-    vllm_config(Config(8, 2, 4, 2, 8), rank=0, scheduler_cls=None)

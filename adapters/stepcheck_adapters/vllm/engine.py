@@ -1,35 +1,29 @@
 """The adapter, which stands where vLLM's front end does."""
 
-import itertools
 import traceback
 from typing import ClassVar
 
-from msgspec import msgpack
-from vllm.sampling_params import SamplingParams
 from vllm.v1.core.sched.interface import SchedulerInterface
-from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest, FinishReason
+from vllm.v1.engine import EngineCoreOutput
 from vllm.v1.engine import EngineCoreRequestType as Message
 
 from stepcheck_adapters.api_drift import calling
 from stepcheck_adapters.lockstep import Lockstep
-from stepcheck_adapters.vllm import configs
+from stepcheck_adapters.vllm import configs, front_end, start_up
+from stepcheck_adapters.vllm.agreement import Agreement
+from stepcheck_adapters.vllm.coordinator import Coordinator
 from stepcheck_adapters.vllm.core import Core
-from stepcheck_adapters.vllm.data_parallel import DataParallelCore, ProcessGroup
+from stepcheck_adapters.vllm.data_parallel import DataParallelCore
 from stepcheck_adapters.vllm.executor import ModelExecutor
+from stepcheck_adapters.vllm.group import ProcessGroup
 from stepcheck_adapters.vllm.known import KNOWN
-from stepcheck_adapters.vllm.releases import RELEASE, construct
+from stepcheck_adapters.vllm.options import OPTIONS
+from stepcheck_adapters.vllm.releases import RELEASE
 from stepcheck_adapters.vllm.worker import Worker
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Step
-
-_FINISHES = {
-    None: None,
-    FinishReason.STOP: Finish.STOP,
-    FinishReason.LENGTH: Finish.LENGTH,
-    FinishReason.ABORT: Finish.ABORTED,
-}
 
 
 class VLLM(Engine):
@@ -37,6 +31,7 @@ class VLLM(Engine):
 
     scheduler_cls: ClassVar[type | str | None] = None
     """What you would pass as `--scheduler-cls`: a class, or its qualified name."""
+    worker_cls: ClassVar[type[Worker]] = Worker
 
     profile = Profile(
         features={
@@ -53,25 +48,40 @@ class VLLM(Engine):
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
             Feature.PAUSE,
+            Feature.ID_REUSE,
+            Feature.SOAK,
         },
-        waivers={"dp-step-type": "vLLM has no step types: each rank mixes prefills and decodes."},
-        options=configs.OPTIONS,
+        promises={
+            *("prefix-reuse", "no-lost-hit", "no-needless-row", "no-skipped-request"),
+            *("no-stale-drafts", "table-width", "no-token-after-abort", "true-counters"),
+            "no-growth",
+        },
+        options=OPTIONS,
         known=KNOWN,
         tried_on={"vllm": ("0.27.1", *(f"0.{minor}.0" for minor in range(28, 36)))},
     )
 
     @classmethod
     def fit(cls, config: Config) -> Config:
-        return configs.fit(config)
+        return start_up.fit(config)
+
+    @classmethod
+    def largest_request(cls, config: Config) -> int:
+        return config.max_model_len
 
     def __init__(self, config: Config, executor: Executor) -> None:
         super().__init__(config, executor)
-        self._clock = itertools.count()
-        self._ranks: dict[str, int] = {}
+        self._clock = 0
+        self._open: dict[str, tuple[int, str]] = {}
+        """Each request's rank, and its id there."""
+        self._ids = front_end.Ids(executor)
         self._refusals: list[Output] = []
-        self._late_aborts: list[str] = []
         self._lockstep = Lockstep(config.ranks, executor)
+        self._coordinator: Coordinator | None = None
         try:
+            if config.ranks > 1:
+                delay = config.options.get("wave_message_delay", 0)
+                self._coordinator = Coordinator(config.ranks, delay)
             self._cores = [self._start(rank) for rank in range(config.ranks)]
         except Exception as error:
             if _raised_in_scheduler(error):
@@ -79,51 +89,56 @@ class VLLM(Engine):
             raise AdapterError(f"{RELEASE} did not start with {config}: {error!r}") from error
 
     def _start(self, rank: int) -> Core:
-        vllm_config = configs.vllm_config(self.config, rank, self.scheduler_cls)
-        model = ModelExecutor(Worker(self.executor, rank), self.config.block_size)
-        if self.config.ranks == 1:
-            return Core(vllm_config, model)
-        group = ProcessGroup(self._lockstep.group(rank), self.config.ranks)
-        return DataParallelCore(vllm_config, model, group)
+        config = self.config
+        vllm_config = configs.vllm_config(config, rank, self.scheduler_cls)
+        if self._coordinator is None:
+            worker = self.worker_cls(config, self._ids, rank, None)
+            return Core(vllm_config, ModelExecutor(worker, config.block_size))
+        group = ProcessGroup(self._lockstep.group(rank), config.ranks)
+        agreement = Agreement(config, vllm_config.parallel_config, group)
+        model = ModelExecutor(
+            self.worker_cls(config, self._ids, rank, agreement), config.block_size
+        )
+        return DataParallelCore(vllm_config, model, group, self._coordinator)
 
     @calling(RELEASE)
     def submit(self, request: Request) -> None:
-        self._ranks[request.id] = request.rank
+        options, core = self.config.options, self._cores[request.rank]
+        self._clock += not options.get("arrival_ties")
+        message = front_end.core_request(request, self.config, self._clock)
+        if self._ids.assign(message):
+            for each in self._cores:  # The client has waited for its abort to be taken.
+                each.let_messages_in()
         if len(request.prompt) >= self.config.max_model_len:  # The front end's own check.
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
             return
-        core = self._cores[request.rank]
-        message = _core_request(request, self.config, arrival_time=next(self._clock))
-        core.input_queue.put_nowait((Message.ADD, core.preprocess_add_request(message)))
-        if self.config.ranks > 1:
-            for core in self._cores:
-                core.wake()
+        self._open[request.id] = request.rank, message.request_id
+        if self._coordinator:
+            message.current_wave = self._coordinator.wave
+            self._coordinator.request_sent(request.rank)
+        late = bool(options.get("arrive_during_forward") and core.has_work())
+        core.send(Message.ADD, core.preprocess_add_request(message), late)
 
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:
-        """A core gets an abort twice: after the forward pass under way, and before the next."""
-        self._cores[self._ranks[request_id]].aborts_queue.put_nowait([request_id])
-        self._late_aborts.append(request_id)
-        if not self.config.options.get("abort_during_forward"):
-            self._deliver_aborts()
-
-    def _deliver_aborts(self) -> None:
-        for request_id in self._late_aborts:
-            core = self._cores[self._ranks[request_id]]
-            core.input_queue.put_nowait((Message.ABORT, [request_id]))
-        self._late_aborts.clear()
+        if request_id not in self._open:  # It was refused, and its client no longer listens.
+            self._refusals = [each for each in self._refusals if each.request_id != request_id]
+            return
+        rank, id = self._open.pop(request_id)
+        self._cores[rank].send(
+            Message.ABORT, [id], self.config.options.get("abort_during_forward", False)
+        )
 
     @calling(RELEASE)
     def reset_cache(self) -> bool:
         preempt = bool(self.config.options.get("reset_running_requests"))
         for core in self._cores:
-            core._process_input_queue()  # A reset waits its turn behind earlier messages.
+            core.catch_up()
         resets = [core.reset_prefix_cache(reset_running_requests=preempt) for core in self._cores]
         return all(resets)
 
     @calling(RELEASE)
     def pause(self, mode: str) -> bool:
-        self._deliver_aborts()
         for core in self._cores:
             core.begin_pause(mode)
         return True
@@ -134,15 +149,34 @@ class VLLM(Engine):
 
     @calling(RELEASE)
     def step(self) -> Step:
+        self._clock += 1
         self._lockstep.run([core.turn for core in self._cores])
-        self._deliver_aborts()
+        if self._coordinator:
+            self._coordinator.pass_a_step()
         outputs, self._refusals = self._refusals, []
-        outputs += [_output(output) for core in self._cores for output in core.take_outputs()]
-        paused = [rank for rank, core in enumerate(self._cores) if core.has_paused()]
-        return Step(outputs, [core.free_blocks() for core in self._cores], paused_ranks=paused)
+        messages = [message for core in self._cores for message in core.take_outputs()]
+        outputs += [self._heard(output) for message in messages for output in message.outputs]
+        for core in self._cores:
+            core.let_messages_in()
+            core.check_the_worker()
+        return Step(
+            outputs,
+            [core.free_blocks() for core in self._cores],
+            counters=front_end.counters_of([*filter(None, (m.scheduler_stats for m in messages))]),
+            paused_ranks=[rank for rank, core in enumerate(self._cores) if core.has_paused()],
+        )
+
+    def _heard(self, message: EngineCoreOutput) -> Output:
+        output = front_end.output_of(message)
+        _, bearer = self._open.get(output.request_id, (0, None))
+        if output.finish and bearer == message.request_id:
+            del self._open[output.request_id]
+        return output
 
     @calling(RELEASE)
     def close(self) -> None:
+        if self._coordinator:
+            self._coordinator.close()
         for core in self._cores:
             core.scheduler.shutdown()
 
@@ -150,31 +184,3 @@ class VLLM(Engine):
 def _raised_in_scheduler(error: Exception) -> bool:
     frames = traceback.walk_tb(error.__traceback__)
     return any(isinstance(frame.f_locals.get("self"), SchedulerInterface) for frame, _ in frames)
-
-
-def _core_request(request: Request, config: Config, arrival_time: float) -> EngineCoreRequest:
-    own = [token for token in (request.stop_token, *request.stop_tokens) if token is not None]
-    sampling = SamplingParams(max_tokens=request.max_tokens, stop_token_ids=own)
-    if config.stop_tokens:  # The first stands for the tokenizer's, and all for the model's.
-        of_the_model = {"eos_token_id": list(config.stop_tokens)}
-        sampling.update_from_generation_config(of_the_model, config.stop_tokens[0])
-        if config.options.get("multiprocessing", True):  # On its way to the core it is built anew.
-            sampling = msgpack.decode(msgpack.encode(sampling), type=SamplingParams)
-    return construct(
-        EngineCoreRequest,
-        request_id=request.id,
-        prompt_token_ids=list(request.prompt),
-        sampling_params=sampling,
-        arrival_time=arrival_time,
-        priority=request.priority,
-        cache_salt=request.namespace,
-        mm_features=None,
-        pooling_params=None,
-        lora_request=None,
-        data_parallel_rank=None,
-    )
-
-
-def _output(output: EngineCoreOutput) -> Output:
-    finish = _FINISHES.get(output.finish_reason, Finish.REJECTED)
-    return Output(output.request_id, output.new_token_ids, finish)

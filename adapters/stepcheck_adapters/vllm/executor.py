@@ -1,5 +1,6 @@
 """The model executor that vLLM's engine core talks to."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -16,11 +17,12 @@ _LAYER = "model.layers.0.self_attn.attn"
 
 
 class _Result(Future[ModelRunnerOutput]):
-    """Ready at once. It notes when the engine core takes it, to update the scheduler."""
+    """It is ready once the messages that came during its forward pass have been handled."""
 
-    def __init__(self, forward: Forward) -> None:
+    def __init__(self, forward: Forward, let_messages_in: Callable[[], bool]) -> None:
         super().__init__()
         self._forward = forward
+        self._let_messages_in = let_messages_in
         self.set_result(
             construct(
                 ModelRunnerOutput,
@@ -30,34 +32,23 @@ class _Result(Future[ModelRunnerOutput]):
             )
         )
 
+    def poll(self) -> bool:
+        return not self._let_messages_in()
+
+    def wait_briefly(self, *arguments: object) -> None:
+        """With this and `poll`, the core handles input meanwhile, as beside real workers."""
+
     def result(self, timeout: float | None = None) -> ModelRunnerOutput:
+        self._let_messages_in()
         self._forward.mark_received()
         return super().result(timeout)
 
 
-class ModelExecutor:
-    """A model with one full-attention layer, which runs on a `Worker`."""
+class Layers:
+    """What start-up asks of an executor. The model has one full-attention layer."""
 
-    is_sleeping = False
-
-    def __init__(self, worker: Worker, block_size: int) -> None:
-        self._worker = worker
+    def __init__(self, block_size: int) -> None:
         self._block_size = block_size
-        self._last = Forward()
-
-    def execute_model(self, plan: SchedulerOutput, non_block: bool = False) -> Any:
-        self._last = self._worker.execute(plan)
-        return self.sample_tokens(None, non_block)
-
-    def sample_tokens(self, grammar_output: object, non_block: bool = False) -> Any:
-        result = _Result(self._last)
-        return result if non_block else result.result()
-
-    def take_draft_token_ids(self) -> DraftTokenIds:
-        return DraftTokenIds(list(self._last.drafts), list(self._last.drafts.values()))
-
-    def execute_dummy_batch(self) -> None:
-        self._worker.execute_placeholder()
 
     def get_kv_cache_specs(self) -> list[dict[str, Any]]:
         return [{_LAYER: self._layer()}]
@@ -81,3 +72,30 @@ class ModelExecutor:
 
     register_failure_callback = set_kv_cache_layout = collective_rpc = _nothing_to_do
     initialize_from_config = compile_or_warm_up_model = _nothing_to_do
+
+
+class ModelExecutor(Layers):
+    """It runs the model on a `Worker`."""
+
+    is_sleeping = False
+    let_messages_in: Callable[[], bool]
+    """Set by the core. It says whether any message is waiting."""
+
+    def __init__(self, worker: Worker, block_size: int) -> None:
+        super().__init__(block_size)
+        self.worker = worker
+        self._last = Forward()
+
+    def execute_model(self, plan: SchedulerOutput, non_block: bool = False) -> Any:
+        self._last = self.worker.execute(plan)
+        return self.sample_tokens(None, non_block)
+
+    def sample_tokens(self, grammar_output: object, non_block: bool = False) -> Any:
+        result = _Result(self._last, self.let_messages_in)
+        return result if non_block else result.result()
+
+    def take_draft_token_ids(self) -> DraftTokenIds:
+        return DraftTokenIds(list(self._last.drafts), list(self._last.drafts.values()))
+
+    def execute_dummy_batch(self) -> None:
+        self.worker.execute_placeholder()

@@ -1,8 +1,12 @@
 """The defects of vLLM's scheduler. docs/reference/findings.md traces each to its cause."""
 
+from attrs import evolve
+
 from stepcheck_adapters.defects import defect, outgrows_the_pool
 from stepcheck_adapters.patches import Patch, patching
+from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Known
+from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario
 
 
@@ -26,6 +30,11 @@ def _drafts_in_flight(scenario: Scenario) -> bool:
 def _second_eos_in_process(scenario: Scenario) -> bool:
     config = scenario.config
     return len(config.stop_tokens) > 1 and not config.options.get("multiprocessing", True)
+
+
+def _model_is_longer_than_the_pool(scenario: Scenario) -> bool:
+    config = scenario.config
+    return config.max_model_len > config.num_blocks * config.block_size
 
 
 _SCHEDULE = "vllm.v1.core.sched.scheduler:Scheduler.schedule"
@@ -67,6 +76,33 @@ _updates_the_set_too = patching(
         "self.stop_token_ids = list(eos_ids); self._stop_token_ids_set = frozenset(eos_ids)",
     )
 )
+
+_wakes_every_rank = patching(
+    Patch(
+        "vllm.v1.engine.core:DPEngineCoreProc._handle_client_request",
+        "exclude_eng_index != self.engine_index",
+        "True",
+    )
+)
+_chunks_only_if_asked = patching(
+    Patch(
+        "vllm.config.scheduler:SchedulerConfig.verify_max_model_len",
+        "return self",
+        "self.long_prefill_token_threshold *= self.enable_chunked_prefill; return self",
+    )
+)
+
+
+class _PromisesWhatThePoolHolds(Engine):
+    def __init__(self, config: Config, executor: Executor) -> None:
+        super().__init__(
+            self.fit(evolve(config, max_model_len=self.largest_request(config))), executor
+        )
+
+    @classmethod
+    def largest_request(cls, config: Config) -> int:
+        return min(super().largest_request(config), config.num_blocks * config.block_size)
+
 
 _THRESHOLD_CUTS_PADDING = "the long-prefill threshold cuts a row that was padded with drafts"
 
@@ -118,5 +154,29 @@ KNOWN = (
         _drafts_in_flight,
         cure=_schedules_no_less_than_nothing,
         releases="vllm==0.27.1",
+    ),
+    Known(
+        "batch-shape",
+        "the long-prefill threshold splits prompts although chunked prefill is off",
+        defect("vllm-0.27.1-threshold-without-chunking"),
+        lambda scenario: not scenario.config.chunked_prefill,
+        cure=_chunks_only_if_asked,
+        releases="vllm>=0.27.1,<0.34",
+    ),
+    Known(
+        "progress",
+        "start-up counts the null block, and so accepts a pool that cannot hold max_model_len",
+        defect("vllm-0.27.1-null-block-stall"),
+        _model_is_longer_than_the_pool,
+        cure=_PromisesWhatThePoolHolds,
+        releases="vllm>=0.27.1,<0.29",
+    ),
+    Known(
+        "dp-lockstep",
+        "a wave's first request is aborted at once, and all ranks are woken but its own",
+        defect("vllm-0.27.1-wave-without-its-rank"),
+        lambda scenario: scenario.config.ranks > 1,
+        cure=_wakes_every_rank,
+        releases="vllm>=0.27.1,<0.33",
     ),
 )

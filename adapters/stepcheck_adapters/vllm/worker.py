@@ -1,21 +1,37 @@
-"""Play vLLM's model runner, which knows only what each `SchedulerOutput` tells it."""
+"""Plays vLLM's model runner, which knows only what each `SchedulerOutput` tells it.
 
-from collections.abc import Sequence
+It is as strict as the runner. It has `max_num_seqs` slots, which only a plan frees, and tables of
+the width that `max_model_len` needs. It keeps its own count of each request's positions, and
+refuses a plan that contradicts that count, or itself. tests/adapters/vllm holds it to the real one.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from attrs import Factory, define, frozen
 from vllm.v1.core.sched.output import SchedulerOutput
 
+from stepcheck_adapters.vllm.agreement import Agreement
 from stepcheck_spec.engine import Executor
-from stepcheck_spec.records import Batch, Row, Sampled
+from stepcheck_spec.records import Batch, Config, Row, Sampled
 
 PLACEHOLDER = -1
 """What vLLM schedules in place of a token that only the worker knows."""
 
+_TABLE_ALIGNMENT = 128
+"""The runner rounds its tables up to so many positions."""
+
+
+class PlanError(Exception):
+    """The model runner would crash on this plan, or compute something else than it says."""
+
 
 @define
-class _RequestState:
+class RequestState:
     tokens: list[int]
     blocks: list[int]
+    computed: int
+    has_a_slot: bool = True
+    """False under the V1 runner, which has no slots and takes each position from the plan."""
     drafts: Sequence[int] = ()
     rejected_in_flight: int = 0
     """Rejected drafts that the scheduler has not heard of, and still counts as computed."""
@@ -27,7 +43,7 @@ class Forward:
 
     sampled: dict[str, list[int]] = Factory(dict)
     drafts: dict[str, list[int]] = Factory(dict)
-    rejections: list[tuple[_RequestState, int]] = Factory(list)
+    rejections: list[tuple[RequestState, int]] = Factory(list)
 
     def mark_received(self) -> None:
         """From now on the scheduler's positions allow for this pass's rejections."""
@@ -39,54 +55,85 @@ class Forward:
 class Worker:
     """Keeps each request's tokens and block table, and turns a plan into a batch, untrimmed."""
 
-    def __init__(self, executor: Executor, rank: int) -> None:
+    def __init__(
+        self, config: Config, executor: Executor, rank: int, agreement: Agreement | None
+    ) -> None:
+        self.config = config
         self._executor = executor
         self._rank = rank
-        self._requests: dict[str, _RequestState] = {}
+        self._agreement = agreement
+        self._requests: dict[str, RequestState] = {}
 
     def execute(self, plan: SchedulerOutput) -> Forward:
+        for contradiction in _contradictions(plan):
+            raise PlanError(contradiction)
         for request_id in {*plan.finished_req_ids, *(plan.preempted_req_ids or ())}:
             self._requests.pop(request_id, None)
-        computed = self._add_requests(plan) | self._update_requests(plan)
-        rows = [self._row(plan, id, computed[id]) for id in plan.num_scheduled_tokens]
-        copies = getattr(plan, "kv_cache_block_copies", None) or ()
+        self._add_requests(plan)
+        self._update_requests(plan)
+        rows = [self._row(plan, id) for id in plan.num_scheduled_tokens]
         forward = Forward()
         if rows:
-            results = self._executor.run(Batch(rows, self._rank, copies=copies))
-            for row, result in zip(rows, results, strict=True):
+            for row, result in zip(rows, self._run(rows, plan), strict=True):
                 self._record(row, result, forward)
         return forward
 
     def execute_placeholder(self) -> None:
-        self._executor.run(Batch((), self._rank))
+        self._run([], None)
 
-    def _add_requests(self, plan: SchedulerOutput) -> dict[str, int]:
-        """Return the computed tokens of each. The V2 runner also gets resumed requests here."""
+    def held(self) -> list[str]:
+        """The requests that it keeps anything for."""
+        return list(self._requests)
+
+    def _run(self, rows: list[Row], plan: SchedulerOutput | None) -> Sequence[Sampled]:
+        skip_drafts = getattr(plan, "skip_drafts", False)
+        agreed = self._agreement.reach(rows, skip_drafts) if self._agreement else {}
+        copies = getattr(plan, "kv_cache_block_copies", None) or ()
+        return self._executor.run(Batch(rows, self._rank, copies=copies, agreed=agreed))
+
+    def _add_requests(self, plan: SchedulerOutput) -> None:
+        """The V2 runner also gets resumed requests here."""
         for new in plan.scheduled_new_reqs:
-            tokens = new.prefill_token_ids
-            if tokens is None:
-                tokens = new.prompt_token_ids
-            self._requests[new.req_id] = _RequestState([*map(int, tokens)], [*new.block_ids[0]])
-        return {new.req_id: new.num_computed_tokens for new in plan.scheduled_new_reqs}
+            has_a_slot = new.prefill_token_ids is not None
+            tokens = new.prefill_token_ids if has_a_slot else new.prompt_token_ids
+            state = RequestState([*map(int, tokens)], [], new.num_computed_tokens, has_a_slot)
+            self._requests[new.req_id] = state
+            self._extend_table(new.req_id, new.block_ids)
+            if has_a_slot and len(self._requests) > self.config.max_batch_requests:
+                raise PlanError(f"no slot is free for {new.req_id}: {self.held()[:-1]} hold them")
 
-    def _update_requests(self, plan: SchedulerOutput) -> dict[str, int]:
-        """Return the computed tokens of each. The V1 runner gets resumed requests here."""
+    def _update_requests(self, plan: SchedulerOutput) -> None:
+        """The V1 runner gets resumed requests here."""
         cached = plan.scheduled_cached_reqs
-        for request_id in getattr(cached, "resumed_req_ids", ()):
-            self._requests[request_id] = _RequestState([*cached.all_token_ids[request_id]], [])
-        for request_id, blocks in zip(cached.req_ids, cached.new_block_ids, strict=True):
+        for id in getattr(cached, "resumed_req_ids", ()):
+            self._requests[id] = RequestState([*cached.all_token_ids[id]], [], 0, has_a_slot=False)
+        for id, blocks, planned in zip(
+            cached.req_ids, cached.new_block_ids, cached.num_computed_tokens, strict=True
+        ):
+            if (state := self._requests.get(id)) is None:
+                raise PlanError(f"{id} is to go on, and the worker does not have it")
+            planned -= state.rejected_in_flight
+            if state.has_a_slot and planned != state.computed:
+                raise PlanError(
+                    f"{id} is to go on from {planned}, and has come to {state.computed}"
+                )
+            state.computed = planned
             if blocks is not None:
-                self._requests[request_id].blocks += blocks[0]
-        return dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
+                self._extend_table(id, blocks)
 
-    def _row(self, plan: SchedulerOutput, request_id: str, computed: int) -> Row:
+    def _extend_table(self, request_id: str, blocks: Sequence[Sequence[int]]) -> None:
+        table, config = self._requests[request_id].blocks, self.config
+        table += blocks[0]
+        if (len(table) - 1) * config.block_size >= config.max_model_len + _TABLE_ALIGNMENT:
+            raise PlanError(f"the table of {request_id} has no room for {len(table)} blocks")
+
+    def _row(self, plan: SchedulerOutput, request_id: str) -> Row:
         state = self._requests[request_id]
         drafts = list(plan.scheduled_spec_decode_tokens.get(request_id, ()))
         for index, proposal in enumerate(state.drafts[: len(drafts)]):
             if drafts[index] == PLACEHOLDER:
                 drafts[index] = proposal
-        start = computed - state.rejected_in_flight
-        count = max(plan.num_scheduled_tokens[request_id] - len(drafts), 0)
+        start, count = state.computed, max(plan.num_scheduled_tokens[request_id] - len(drafts), 0)
         tokens = state.tokens[start : start + count]
         unknown = [PLACEHOLDER] * (count - len(tokens))
         return Row(
@@ -95,14 +142,27 @@ class Worker:
 
     def _record(self, row: Row, result: Sampled, forward: Forward) -> None:
         state = self._requests[row.request_id]
-        end = row.start + len(row.tokens) - row.num_drafts
-        if end < len(state.tokens):  # A partial prefill samples nothing.
+        state.computed = row.start + len(row.tokens) - row.num_drafts
+        # The drafter proposes after part of a prompt too, and the scheduler must ignore that.
+        forward.drafts[row.request_id] = list(result.drafts)
+        if state.computed < len(state.tokens):
             forward.sampled[row.request_id] = []
             return
         state.tokens += result.tokens
+        state.computed += len(result.tokens) - 1
         state.drafts = result.drafts
         rejected = row.num_drafts + 1 - len(result.tokens)
         state.rejected_in_flight += rejected
         forward.rejections.append((state, rejected))
         forward.sampled[row.request_id] = list(result.tokens)
-        forward.drafts[row.request_id] = list(result.drafts)
+
+
+def _contradictions(plan: SchedulerOutput) -> Iterator[str]:
+    counts, going_on = plan.num_scheduled_tokens, plan.scheduled_cached_reqs.req_ids
+    described = [*(new.req_id for new in plan.scheduled_new_reqs), *going_on]
+    if len(described) != len(counts) or counts.keys() != set(described):
+        yield f"the plan has tokens for {list(counts)}, and describes {described}"
+    if plan.total_num_scheduled_tokens != sum(counts.values()):
+        yield f"the plan's total is {plan.total_num_scheduled_tokens}, and its tokens are {counts}"
+    for id in plan.scheduled_spec_decode_tokens.keys() - counts.keys():
+        yield f"the plan has drafts for {id}, and no row"

@@ -28,6 +28,7 @@ BUILT_IN = {
     "reference-phased": "stepcheck_adapters.reference:PhasedReference",
     "reference-static": "stepcheck_adapters.reference:StaticReference",
     "vllm": "stepcheck_adapters.vllm:VLLM",
+    "vllm-real-runner": "stepcheck_adapters.vllm_real_runner:VLLMRealRunner",
     "sglang": "stepcheck_adapters.sglang:SGLang",
     "transformers": "stepcheck_adapters.transformers:Transformers",
     "deepinfer": "stepcheck_adapters.deepinfer:DeepInfer",

@@ -14,6 +14,7 @@ from stepcheck.features import catalogue as features
 from stepcheck.files.errors import printable
 from stepcheck.run.lifecycle import Lifecycle, Move
 from stepcheck_spec.events import Aborted, Action, Event, Ran, Stepped, Submitted
+from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.plain import without_defaults
 from stepcheck_spec.records import Batch, Config, Exclusion, Request, Row, Sampled, Step
 from stepcheck_spec.rules.base import Violation, count
@@ -92,6 +93,8 @@ class _Story:
         self._latest: dict[str, _Line] = {}
         self._open: list[str] = []
         self._ran: set[str] = set()
+        self._reset: set[str] = set()
+        """Those that have had no row since a cache reset."""
         self._lifecycles: defaultdict[str, Lifecycle] = defaultdict(Lifecycle)
 
     def lines(self) -> list[str]:
@@ -110,15 +113,18 @@ class _Story:
 
     def hear(self, event: Event) -> None:
         match event:
-            case Submitted(request) if request.id in self._cast:
+            case Submitted(request, _, alias) if request.id in self._cast:
                 self._open.append(request.id)
                 what = describe_request(request, self._config)
-                self._say(request.id, f"{request.id} arrived: {what}")
+                again = f" under the id {alias}, used again" if alias else ""
+                self._say(request.id, f"{request.id} arrived{again}: {what}")
             case Aborted(name) if name in self._cast:
                 self._open.remove(name)
                 self._say(name, f"{name} was aborted")
             case Action():
                 self._say("", features.describe_action(event))
+                if event == CacheReset(voided=True):
+                    self._reset.update(self._open)
             case Ran(batch, results):
                 self._hear_batch(batch, results)
             case Stepped(step):
@@ -127,7 +133,9 @@ class _Story:
     def _hear_batch(self, batch: Batch, results: Sequence[Sampled]) -> None:
         if self._rule.startswith("dp-"):
             what = f"{batch.kind or ''} {'batch' if batch.rows else 'placeholder'}".strip()
-            self._say(f" rank {batch.rank}", f"rank {batch.rank} ran a {what}", merge=True)
+            agreed = ", ".join(f"{name}={value}" for name, value in batch.agreed.items() if value)
+            belief = f", believing {agreed}" if agreed and self._rule == "dp-step-type" else ""
+            self._say(f" rank {batch.rank}", f"rank {batch.rank} ran a {what}{belief}", merge=True)
         if self._rule == "kv-integrity":
             for source, destination in batch.copies:
                 self._say("", f"block {source} was copied to block {destination}")
@@ -140,6 +148,8 @@ class _Story:
         name, end, move = row.request_id, row.start + len(row.tokens), lifecycle.move(row)
         skips = move is Move.SKIPPED_AHEAD or (move is Move.STARTED and row.start > 0)
         self._ran.add(name)
+        if lifecycle.started and (move is Move.WENT_BACK or (self._may_hit(row) and skips)):
+            self._date_the_preemption(name)
         latest = self._latest.get(name)
         single = len(row.tokens) == 1 and not (skips or move is Move.WENT_BACK or self._where(row))
         if single and latest and latest.position is not None and latest.last == self._step - 1:
@@ -149,15 +159,32 @@ class _Story:
         did = f"computed {describe_positions(row.start, end)}"
         did += f" ({count(row.num_drafts, 'draft')})" if row.num_drafts else ""
         if skips:
-            verb = "started" if move is Move.STARTED else "resumed"
-            did = f"{verb} as if {count(row.start, 'token')} had been cached, and {did}"
+            did = f"{self._skip(row, lifecycle)}, and {did}"
         elif move is Move.WENT_BACK:
-            did = f"went back from position {lifecycle.own_end}, and {did}"
+            cause = "had lost its KV in the reset: it " if name in self._reset else "resumed: it "
+            hit = f", took {count(row.start, 'token')} as cached" * bool(self._may_hit(row))
+            did = f"{cause}went back from position {lifecycle.own_end}{hit}, and {did}"
+        self._reset.discard(name)
         self._say(name, f"{name} {did}{self._where(row)}")
         self._latest[name].position = row.start if single else None
 
+    def _date_the_preemption(self, name: str) -> None:
+        """It shows only now, so the line about its absence is mended in hindsight."""
+        if name not in self._reset and (latest := self._latest.get(name)):
+            latest.text = latest.text.replace(" did not run", " was preempted, and did not run", 1)
+
+    def _may_hit(self, row: Row) -> bool:
+        return self._config.prefix_cache and row.start > 0
+
+    def _skip(self, row: Row, lifecycle: Lifecycle) -> str:
+        if not self._may_hit(row):
+            skipped = describe_positions(lifecycle.computed, row.start)
+            return f"skipped {skipped}, with the prefix cache off"
+        verb = "resumed" if lifecycle.started else "started"
+        return f"{verb} as if {count(row.start, 'token')} had been cached"
+
     def _where(self, row: Row) -> str:
-        if self._rule not in ("kv-integrity", "cache-capacity"):
+        if self._rule not in ("kv-integrity", "cache-capacity", "no-lost-hit", "table-width"):
             return ""
         return "".join(f", with {table}" for table in describe_addresses(row))
 

@@ -13,14 +13,19 @@ from stepcheck.scenarios.mutant import USUAL_WEIGHT, Mutant, Mutation
 from stepcheck_spec.scenario import Scenario
 
 _SHARES_ABORTED = (0.2, 0.5)
+_ODDS_OF_ALL = 0.15
 
 
 class _Abort(Support):
     def request_drawer(self, stage: Stage) -> DrawRequest:
         choices = stage.choices
         share = choices.pick(_SHARES_ABORTED)
+        # A client that disconnects takes all its requests with it.
+        disconnects = choices.smallish(1, stage.largest) if choices.chance(_ODDS_OF_ALL) else -1
 
         def draw(sketch: Sketch) -> Fields:
+            if sketch.arrives <= disconnects:
+                return {"aborts": disconnects}
             if not choices.chance(share):
                 return {}
             # A short request is most fragile early on, and a long one is there for its later steps.
@@ -31,7 +36,7 @@ class _Abort(Support):
         return draw
 
     def mutations(self) -> Sequence[tuple[Mutation, int]]:
-        return [(_abort_someone, 2 * USUAL_WEIGHT)]
+        return [(_abort_someone, 2 * USUAL_WEIGHT), (_abort_a_whole_rank, USUAL_WEIGHT)]
 
     def simplify(self, scenario: Scenario) -> Iterator[Scenario]:
         for index, request in enumerate(scenario.requests):
@@ -42,6 +47,14 @@ class _Abort(Support):
 def _abort_someone(mutant: Mutant) -> None:
     place = mutant.someone()
     mutant.edit(place, aborts=max(mutant.requests[place].arrives, mutant.about_now()))
+
+
+def _abort_a_whole_rank(mutant: Mutant) -> None:
+    """All that has come to it, which leaves its batch in flight with nobody to answer to."""
+    step, rank = mutant.about_now(), mutant.requests[mutant.someone()].rank
+    for place, request in enumerate(mutant.requests):
+        if request.rank == rank and request.arrives <= step:
+            mutant.edit(place, aborts=min(step, request.aborts or step))
 
 
 SUPPORT = _Abort()

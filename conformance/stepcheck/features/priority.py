@@ -37,7 +37,11 @@ class _Priority(Support):
         return draw
 
     def mutations(self) -> Sequence[tuple[Mutation, int]]:
-        return [(_reprioritise_someone, USUAL_WEIGHT), (_switch, 1)]
+        return [
+            (_reprioritise_someone, USUAL_WEIGHT),
+            (_outrank_the_focus, USUAL_WEIGHT),
+            (_switch, 1),
+        ]
 
     def describe_request(self, request: Request, config: Config) -> str | None:
         return f"priority {request.priority}" if config.priority else None
@@ -47,6 +51,13 @@ def _reprioritise_someone(mutant: Mutant) -> None:
     mutant.configure(priority=True)
     if mutant.config.priority:
         mutant.edit(mutant.someone(), priority=mutant.choices.between(*_MUTATED_RANGE))
+
+
+def _outrank_the_focus(mutant: Mutant) -> None:
+    """Make it the first to be preempted."""
+    mutant.configure(priority=True)
+    if mutant.config.priority:
+        mutant.edit(mutant.focus, priority=1 + max(each.priority for each in mutant.requests))
 
 
 def _switch(mutant: Mutant) -> None:

@@ -39,7 +39,8 @@ def draw_config(
     for feature in features:
         settings |= SUPPORT[feature].draw_config(choices)
     if "options" not in shape.config:
-        settings["options"] = _options(target, choices)
+        wanted_options = {name: choices.pick(values) for name, values in shape.options.items()}
+        settings["options"] = _options(target, choices) | wanted_options
     settings |= shape.config
     draw = partial(_with_limits, settings, target, choices, shape, load)
     wanted = draw(settings.get("block_size") or choices.pick(load.block_sizes))

@@ -1,9 +1,12 @@
-"""Scenarios that follow up a moment at once, because its harm would otherwise stay hidden.
+"""Scenarios that follow up a run at once, because a random mutation would seldom think of them.
 
 When a request gives up its blocks, it may leave them wrongly cached. Nothing shows until someone
-hits them, and in a tight pool they are soon overwritten. A random mutation seldom sends the right
-prompt in time, so the search sends it on purpose.
+hits them, and in a tight pool they are soon overwritten. So the search sends the right prompt on
+purpose. And a preemption can strike a request in any state, but no scenario can ask for one as it
+asks for an abort. So the search brings it about, with rivals and a pool that is too small for all.
 """
+
+from collections.abc import Iterator
 
 from attrs import evolve
 
@@ -11,16 +14,16 @@ from stepcheck.engines.target import Target
 from stepcheck.generators.mutate import apply, clear_the_stage
 from stepcheck.scenarios import model
 from stepcheck.scenarios.choices import Choices
+from stepcheck.scenarios.edits import with_config
 from stepcheck.scenarios.mutant import Moment, Mutant
 from stepcheck.scenarios.prompts import private_prompt
 from stepcheck_spec.records import Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _ODDS_OF_A_RESET_FIRST = 0.25
-_LARGEST_CHUNK, _CHUNKS = 8, (3, 5)
-_LITTLE_ONES, _THEIR_MAX_TOKENS = (1, 4), (2, 4)
-_FEWEST_SEATS = 3
-_MOSTLY = 0.9
+_RIVALS, _LATEST_RIVAL, _FIRST_RIVAL_SERIAL = (1, 1, 2), 2, 700
+_POOLS_TRIED, _LONGEST_PROMPT = 3, 40
+_MOSTLY = 0.85
 
 
 def read_back(target: Target, choices: Choices, scenario: Scenario, moment: Moment) -> Scenario:
@@ -28,9 +31,43 @@ def read_back(target: Target, choices: Choices, scenario: Scenario, moment: Mome
     return apply(target, choices, scenario, moment, [clear_the_stage, _send_the_focus_again])
 
 
-def ambush(target: Target, choices: Choices, scenario: Scenario, moment: Moment) -> Scenario:
-    """Under limits that have split a prompt, make the pool run out between its chunks."""
-    return apply(target, choices, scenario, moment, [_ambush])
+def preemptions(
+    target: Target, choices: Choices, scenario: Scenario, moment: Moment, mid_prompt: bool
+) -> Iterator[Scenario]:
+    """The focus and its rivals, in pools that each run out at another allocation."""
+    mutations = [_make_it_all_prompt] * mid_prompt + [_set_rivals_on_the_focus]
+    crowded = apply(target, choices, scenario, moment, mutations)
+    for spare in range(_POOLS_TRIED):
+        blocks = crowded.config.num_blocks + spare
+        yield target.adapt(with_config(crowded, num_blocks=blocks), oversize=False)
+
+
+def _make_it_all_prompt(mutant: Mutant) -> None:
+    """The pool runs out near the end of the focus, which must then still be in its prompt."""
+    focus = mutant.requests[mutant.focus]
+    prompt = private_prompt(0, len(focus.prompt) * mutant.choices.pick((1, 2)) + focus.max_tokens)
+    mutant.edit(mutant.focus, prompt=prompt[:_LONGEST_PROMPT], max_tokens=1)
+
+
+def _set_rivals_on_the_focus(mutant: Mutant) -> None:
+    """They only decode, and so keep growing. It is the least urgent, and fills the pool alone."""
+    choices, config, focus = mutant.choices, mutant.config, mutant.requests[mutant.focus]
+    length, rivals = len(focus.prompt) + focus.max_tokens, choices.pick(_RIVALS)
+    mutant.configure(
+        num_blocks=-(-length // config.block_size),
+        max_model_len=length,
+        max_batch_requests=max(1 + rivals, config.max_batch_requests),
+        prefix_cache=choices.chance(_MOSTLY),
+        priority=choices.chance(_MOSTLY),
+        ranks=1,
+    )
+    urgency = int(mutant.config.priority)
+    mutant.requests = [evolve(focus, arrives=0, aborts=None, rank=0, priority=urgency)]
+    mutant.keep_actions_until(-1)
+    for serial in range(rivals):
+        prompt = private_prompt(_FIRST_RIVAL_SERIAL + serial, choices.between(1, config.block_size))
+        arrives = choices.between(0, _LATEST_RIVAL)
+        mutant.requests.append(ScriptedRequest("", prompt, length, arrives=arrives))
 
 
 def _send_the_focus_again(mutant: Mutant) -> None:
@@ -44,29 +81,3 @@ def _send_the_focus_again(mutant: Mutant) -> None:
         arrives += 1
     prompt = (focus.prompt + answer)[:longest]
     mutant.requests.append(evolve(focus, prompt=prompt, max_tokens=1, arrives=arrives, aborts=None))
-
-
-def _ambush(mutant: Mutant) -> None:
-    """A prompt of several chunks fills the pool alone, while urgent little ones come and go."""
-    choices, config = mutant.choices, mutant.config
-    size = choices.pick((config.block_size, 1, 2))
-    chunk = min(mutant.moment.tokens, config.max_batch_tokens, _LARGEST_CHUNK)
-    length = choices.between(*_CHUNKS) * max(2, choices.smallish(2, chunk)) + choices.below(3)
-    mutant.configure(
-        block_size=size,
-        num_blocks=-(-(length + 1) // size) + choices.pick((0, 0, 1)),
-        max_model_len=length + 1,
-        max_batch_requests=max(_FEWEST_SEATS, config.max_batch_requests),
-        prefix_cache=choices.chance(_MOSTLY),
-        priority=choices.chance(_MOSTLY),
-        ranks=1,
-    )
-    urgency = 1 if mutant.config.priority else 0
-    mutant.requests = [ScriptedRequest("", private_prompt(0, length), 1, priority=urgency)]
-    mutant.keep_actions_until(-1)
-    arrives = 0
-    for serial in range(1, 1 + choices.between(*_LITTLE_ONES)):
-        arrives += choices.between(1, 2)
-        prompt = private_prompt(serial, choices.between(1, size))
-        max_tokens = choices.between(*_THEIR_MAX_TOKENS)
-        mutant.requests.append(ScriptedRequest("", prompt, max_tokens, arrives=arrives))

@@ -26,8 +26,8 @@ _KINSHIPS_WITH_A_CACHE, _KINSHIP_WITHOUT = (0.2, 0.6, 0.9), 0.1
 _REPETITIVE_FOR_EACH_KIN = 1 / 3
 _SHARE_OVERSIZE, _ODDS_THAT_THE_PROMPT_IS_OVER = 0.35, 0.5
 _SHARE_WITH_THE_SYSTEM_PROMPT, _TOKENS_AFTER_IT = 0.9, 2
-_MOST_IN_AN_ENCORE = 8
-_SYSTEM_PROMPT_SERIAL, _FIRST_ENCORE_SERIAL = 499, 400
+_MOST_IN_THE_CALM, _TOKENS_IN_THE_CALM = 8, 3
+_SYSTEM_PROMPT_SERIAL, _FIRST_CALM_SERIAL = 499, 400
 """Private prompts that no ordinary request has."""
 
 
@@ -70,18 +70,31 @@ def draw_requests(stage: Stage, load: Load) -> list[ScriptedRequest]:
         requests.append(author.request(ids[index], arrives, requests, wanted, stranger))
 
     choices.repeat(fewest, most, draw_next)
-    if choices.chance(load.encore_odds):
-        return renamed([*requests, *_encore(stage, requests)])
+    if choices.chance(load.calm_odds):
+        return renamed([*requests, *_calm(stage, requests)])
     return requests
 
 
-def _encore(stage: Stage, requests: Sequence[ScriptedRequest]) -> list[ScriptedRequest]:
-    """Long after the strain, a small request for every seat, to see that none was lost."""
+def _calm(stage: Stage, requests: Sequence[ScriptedRequest]) -> list[ScriptedRequest]:
+    """After the trouble, plain requests for every seat of every rank, which must all move.
+
+    They start and decode together, as the suite's one last request cannot show.
+    """
+    config = stage.config
     busy = sum(stage.lifetime(each.prompt, each.max_tokens) for each in requests)
-    arrives = requests[-1].arrives + busy + stage.patience
+    arrives = requests[-1].arrives + min(busy, 2 * stage.patience)
+    seats = min(config.max_batch_requests, _MOST_IN_THE_CALM // config.ranks)
+    tokens = min(_TOKENS_IN_THE_CALM, stage.largest - 1)
     return [
-        ScriptedRequest("", private_prompt(_FIRST_ENCORE_SERIAL + seat, 1), 1, arrives=arrives)
-        for seat in range(min(stage.config.max_batch_requests, _MOST_IN_AN_ENCORE))
+        ScriptedRequest(
+            "",
+            private_prompt(_FIRST_CALM_SERIAL + seat, 1),
+            tokens,
+            arrives=arrives,
+            rank=rank,
+        )
+        for seat in range(max(1, seats))
+        for rank in range(config.ranks)
     ]
 
 

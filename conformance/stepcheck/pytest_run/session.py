@@ -6,13 +6,14 @@ out the one that would fail. So at the end this corrects it from what the search
 
 import os
 import pickle
-import socket
 import sys
 import time
 import warnings
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import pytest
 
@@ -23,6 +24,7 @@ from stepcheck.failures import baseline
 from stepcheck.failures.saved import failures_in
 from stepcheck.files.errors import InputError, printable
 from stepcheck.files.json_file import blaming
+from stepcheck.pytest_run import spread
 from stepcheck.pytest_run.items import rule_tests
 from stepcheck.pytest_run.places import Places
 from stepcheck.pytest_run.progress import Progress
@@ -45,6 +47,7 @@ _NEVER_RAN = (
     "the folder with `from stepcheck.suite import *`, or `--pyargs stepcheck`, and deselect fewer "
     "tests."
 )
+_PART = "stepcheck_part"
 _LOOKS_GREEN = pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED
 
 
@@ -57,7 +60,9 @@ class Session:
         self._began = time.time()
         self._suites: list[Path] = []
         self._runs: dict[str, tuple[Results, Settings]] = {}
-        """One for each machine. The workers of a machine share their jobs, and so their results."""
+        """One for each part. Workers that share a folder share their jobs, and so their results."""
+        self._parts = 0
+        """How many workers the controller has given a part of their own."""
         self._fault: str | None = None
         self._report: Report | None = None
         self._last_words: list[str] = []
@@ -73,27 +78,39 @@ class Session:
             rules = ()  # The search meets the same fault, and reports it once.
         return rule_tests(module, [rule.id for rule in rules])
 
+    def brief(self, worker_input: dict[str, Any]) -> None:
+        """On the controller, tell a worker that may be on another machine what its part is."""
+        if not spread.is_spread(self._config.option.tx):
+            return
+        try:
+            settings = self._settings()
+            if settings.accept:
+                raise InputError("a baseline is written on one machine: use -n in place of --tx")
+        except InputError as error:
+            raise pytest.UsageError(f"stepcheck set-up error: {error}") from error
+        worker_input[_PART] = self._parts, spread.pack(settings)
+        self._parts += 1
+
+    def play_own_part(self) -> None:
+        if self._worker and _PART in self._worker:
+            place, files = self._worker[_PART]
+            worker = Worker(self._worker["workerid"], self._worker["workercount"], place)
+            with TemporaryDirectory() as folder:
+                self._search(SharedJobs(Path(folder, "jobs")), worker, files)
+
     def search(self, temporary: Path) -> Report:
         """Run every search. A set-up fault is one error, however many tests and workers meet it."""
         folder, worker = temporary / "stepcheck", Worker()
         if self._worker:
             folder = temporary.parent / f"stepcheck-{self._worker['testrunuid']}"
             worker = Worker(self._worker["workerid"], self._worker["workercount"])
-        shared, settings = SharedJobs(folder), Settings()
-        self._restore_the_path()
-        try:
-            settings = self._settings()
-            with warnings.catch_warnings(action="default"):
-                results = self._run(settings, shared, worker)
-        except (InputError, AdapterError) as error:
-            self._fault = shown(f"stepcheck set-up error: {error}", settings)
-        else:
-            self._runs[f"{socket.gethostname()}:{folder}"] = results, settings
-            verdicts = Report(results, settings)
-            shared.once("report", partial(report_files.write, verdicts))
-            return verdicts
+        shared = SharedJobs(folder)
+        if not (self._runs or self._fault):
+            self._search(shared, worker, None)
+        if self._runs:
+            return Report(*next(iter(self._runs.values())))
         if shared.once("fault", os.getpid) == os.getpid():
-            pytest.fail(self._fault, pytrace=False)
+            pytest.fail(self._fault or "", pytrace=False)
         pytest.skip(_NO_VERDICT)
 
     def skip_after_fault(self) -> None:
@@ -109,7 +126,11 @@ class Session:
         if self._worker:
             output = self._config.workeroutput  # type: ignore[attr-defined]
             output["stepcheck"] = pickle.dumps((self._runs, self._fault))
-        elif self._fault:
+        elif self._fault or 0 < len(self._runs) < self._parts:
+            if self._parts:
+                self._last_words = [
+                    self._fault or "A worker was lost, with its part of the search."
+                ]
             report_files.clear(self._folder)
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         elif self._runs:
@@ -117,7 +138,9 @@ class Session:
             report_files.write(self._report)
             if (failures := self._report.failures()) and session.exitstatus in _LOOKS_GREEN:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
-                self._last_words = ["The run FAILS, under tests that were not selected:"]
+                self._last_words = [
+                    "The run FAILS, under tests that were not selected or saw only a part:"
+                ]
                 self._last_words += failures.values()
         elif session.exitstatus == pytest.ExitCode.INTERRUPTED:
             self._last_words = self._found_so_far() if session.testscollected else []
@@ -135,12 +158,29 @@ class Session:
             terminal.section("stepcheck", red=True)
             terminal.line(printable("\n".join(self._last_words)))
 
+    def _search(self, shared: SharedJobs, worker: Worker, files: dict[str, bytes] | None) -> None:
+        """With `files`, it reads those and no others, and writes into its own folder."""
+        settings = Settings()
+        self._restore_the_path()
+        try:
+            settings = self._settings()
+            if files is not None:
+                settings = spread.unpack(files, settings, shared.folder)
+            with warnings.catch_warnings(action="default"):
+                results = self._run(settings, shared, worker)
+        except (InputError, AdapterError) as error:
+            self._fault = shown(f"stepcheck set-up error: {error}", settings)
+            return
+        self._runs[f"part {worker.place}"] = results, settings
+        if files is None:
+            shared.once("report", partial(report_files.write, Report(results, settings)))
+
     def _run(self, settings: Settings, shared: SharedJobs, worker: Worker) -> Results:
         places = self._places()
         identity, projects = places.identity, places.projects()
         rules = {*RULES, *(rule.id for rule in listed_rules(*projects))}
-        with blaming(f"cannot write to {self._folder}"):
-            shared.once("claim", partial(report_files.claim, self._folder, rules))
+        with blaming(f"cannot write to {settings.folder}"):
+            shared.once("claim", partial(report_files.claim, settings.folder, rules))
         target = Target.named(identity.name, identity.start, identity.python, projects)
         capture = self._config.pluginmanager.get_plugin("capturemanager")
         uncaptured = capture.global_and_fixture_disabled if capture else nullcontext
@@ -159,9 +199,14 @@ class Session:
         home, folder = places.home_and_baseline()
         if option.stepcheck_baseline:
             folder = Path(option.stepcheck_baseline)
-            if not (option.stepcheck_accept or (folder / baseline.INDEX).exists()):
+            is_sent = self._worker and _PART in self._worker
+            if not (option.stepcheck_accept or is_sent or (folder / baseline.INDEX).exists()):
                 raise InputError(f"there is no {folder / baseline.INDEX}")
+        focus = tuple(" ".join(option.stepcheck_focus).replace(",", " ").split())
+        if focus and option.stepcheck_accept:
+            raise InputError("a focused run checks too little to write a baseline")
         return Settings(
+            focus=focus,
             seed=option.stepcheck_seed,
             scenarios=option.stepcheck_scenarios,
             seconds=option.stepcheck_time,
@@ -203,6 +248,10 @@ class Session:
         (first, settings), *others = self._runs.values()
         for other, _ in others:
             first.totals.add(other.totals)
+        if self._parts:
+            settings = self._settings()
+            report_files.claim(settings.folder, RULES)
+            first = spread.brought_home(first, settings)
         return Report(first, settings)
 
     def _found_so_far(self) -> list[str]:

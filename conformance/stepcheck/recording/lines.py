@@ -10,7 +10,7 @@ from attrs.validators import gt, in_, optional
 
 from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.profile import Profile
-from stepcheck_spec.records import Config, Exclusion, Request, Step
+from stepcheck_spec.records import Agreed, Config, Exclusion, Request, Step
 
 FORMAT = 1
 
@@ -62,6 +62,7 @@ class RanLine:
     rank: int = 0
     kind: str | None = None
     copies: tuple[tuple[int, int], ...] = ()
+    agreed: Mapping[str, Agreed] = FrozenDict()
 
 
 @frozen

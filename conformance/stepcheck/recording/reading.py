@@ -109,7 +109,8 @@ class Recording:
                 line = read(RanLine, value, name)
                 rows = list(map(self._row, line.rows))
                 results = tuple([Sampled(row.sampled, row.drafts) for row in line.rows])
-                return Ran(Batch(rows, line.rank, line.kind, line.copies), results)
+                fields: dict[str, Any] = asdict(line, recurse=False) | {"rows": rows}
+                return Ran(Batch(**fields), results)
             case "stepped":
                 return Stepped(self._step(read(SteppedLine, value, name)))
             case "submitted":
@@ -132,7 +133,10 @@ class Recording:
 
     def _submit(self, line: SubmittedLine) -> Submitted:
         ranks, longest = self.header.config.ranks, scenario_file.CONFIG_LIMITS["max_model_len"]
-        require(line.id not in self.submitted, f"the id {line.id!r:.80} is used again")
+        require(
+            line.id not in self.submitted,
+            f"the id {line.id!r:.80} is used again; give a retry a new one",
+        )
         require(line.rank < ranks, f"the rank is {line.rank}, and config.ranks is {ranks}")
         require(len(line.prompt) <= longest, f"a prompt has at most {longest:,} tokens")
         require(0 <= min(line.prompt) <= max(line.prompt) < 2**63, "a token lies in 0..2^63-1")
@@ -168,7 +172,7 @@ class Recording:
         for id in line.excluded_as_before_except or ():
             excluded.pop(id, None)
         self._excluded = excluded | dict(line.excluded)
-        fields = asdict(line, recurse=False) | {"excluded": self._excluded}
+        fields: dict[str, Any] = asdict(line, recurse=False) | {"excluded": self._excluded}
         del fields["excluded_as_before_except"]
         return Step(**fields)
 

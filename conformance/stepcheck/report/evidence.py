@@ -25,6 +25,8 @@ def is_of_full_length(totals: Totals, settings: Settings) -> bool:
 
 def shortfalls(results: Results, settings: Settings) -> Iterator[str]:
     totals = results.totals
+    if settings.is_a_part:
+        return
     if totals.findings:  # The run fails as it is, and a crash explains why little was checked.
         return
     if 2 * totals.swallowed > totals.scenarios:

@@ -77,6 +77,7 @@ def to_json(report: Report) -> dict[str, Any]:
         "base": None if base is None else list(map(asdict, base)),
         "versions": versions(),
         "seed": report.settings.seed,
+        "focus": report.settings.focus,
         "scenarios": totals.scenarios,
         "cut": totals.cut,
         "swallowed": totals.swallowed,

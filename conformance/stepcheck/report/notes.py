@@ -51,6 +51,8 @@ def notes(results: Results, settings: Settings) -> list[str]:
         *_doubts(results, settings),
         *_baseline(results, settings),
     ]
+    if settings.focus:
+        lines.append(f"FOCUSED ON {', '.join(settings.focus)}, so this is no full check.")
     if settings.model:
         lines.append(real_model.describe(totals.compared, totals.uncompared))
     size = f"{totals.scenarios:,} scenarios, {totals.steps:,} steps, seed {settings.seed}"

@@ -88,7 +88,9 @@ class Report:
 
     def _hold_to_baseline(self, rule: type[Rule] | Listed) -> Result:
         result, baseline = self._judge(rule), self.results.baseline
-        unchecked = Verdict.WAIVED, Verdict.NOT_EXERCISED, Verdict.NOT_APPLICABLE
+        unchecked = [Verdict.WAIVED, Verdict.NOT_APPLICABLE]
+        if not (self.settings.focus or self.settings.is_a_part):
+            unchecked.append(Verdict.NOT_EXERCISED)
         if not (baseline and rule.id in baseline.checked and result.verdict in unchecked):
             return result
         change = f"{rule.id} is checked in {baseline.index}, and is now {result.verdict}"
@@ -117,8 +119,10 @@ class Report:
 
     def _is_owed(self, rule: type[Rule] | Listed) -> bool:
         """Whether the run fails if it has not exercised the rule."""
-        if self.settings.strict:
-            return True
+        if self.settings.is_a_part:
+            return False
+        if self.settings.strict or self.settings.focus:
+            return self.settings.strict or rule.id in self.settings.focus
         baseline, totals = self.results.baseline, self.results.totals
         # An engine that gives no reasons has claimed nothing, so nothing has gone unchecked.
         if rule not in CORE or rule is ExclusionReason or totals.findings:

@@ -8,7 +8,7 @@ answers.
 import string
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, count, product, zip_longest
+from itertools import chain, count, pairwise, product, zip_longest
 from typing import NamedTuple, Protocol
 
 from attrs import frozen
@@ -21,6 +21,7 @@ from stepcheck_spec.records import Request
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _GREEK = "".join(map(chr, range(0x3B1, 0x3CA)))
+_STEPS_TO_COME_TO_REST = 2
 
 
 class Prelude(NamedTuple):
@@ -28,6 +29,8 @@ class Prelude(NamedTuple):
 
     arrivals: Sequence[Request] = ()
     aborts: Sequence[str] = ()
+    retries: Sequence[tuple[str, Request]] = ()
+    """Each with the ended request whose id it takes."""
     actions: Sequence[Call] = ()
 
 
@@ -46,20 +49,14 @@ class Script:
     scenario: Scenario
 
     def preludes(self, ledger: Ledger) -> Iterator[Prelude]:
-        arrivals: defaultdict[int, list[ScriptedRequest]] = defaultdict(list)
-        aborts: defaultdict[int, list[str]] = defaultdict(list)
-        for request in self.scenario.requests:
-            arrivals[request.arrives].append(request)
-            if request.aborts is not None:
-                aborts[request.aborts].append(request.id)
-        last_arrival = max(arrivals, default=0)
-        actions = _actions(self.scenario, ledger)
-        for step in count():
-            calls = next(actions, None)
-            if calls is None and step > last_arrival and not ledger.open:
-                return
-            plain = [request.plain() for request in arrivals.get(step, ())]
-            yield Prelude(plain, aborts.get(step, ()), calls or ())
+        yield from _preludes(self.scenario, ledger)
+        for support in SUPPORT.values():
+            for sequel in support.afterwards(self.scenario):
+                if isinstance(sequel, Scenario):
+                    yield from _preludes(sequel, ledger)
+                else:
+                    yield from [Prelude()] * (ledger.config.overlap + _STEPS_TO_COME_TO_REST)
+                    yield Prelude(actions=[sequel])
 
     def last_requests(self, size: int) -> list[Request]:
         if size < 2:
@@ -68,6 +65,38 @@ class Script:
         [*_, prompt] = private_prompts([*(request.prompt for request in requests), size - 1])
         names = _unused_ids([request.id for request in requests])
         return [Request(id, prompt, 1, rank=rank) for rank, id in zip(ranks, names, strict=False)]
+
+
+def _preludes(scenario: Scenario, ledger: Ledger) -> Iterator[Prelude]:
+    arrivals: defaultdict[int, list[Request]] = defaultdict(list)
+    aborts: defaultdict[int, list[str]] = defaultdict(list)
+    retries: dict[str, ScriptedRequest] = {}
+    """Those that are yet to come, each under the id of its predecessor."""
+    for before, request in pairwise([None, *scenario.requests]):
+        assert request
+        if before and request.retry:
+            retries[before.id] = request
+        else:
+            arrivals[request.arrives].append(request.plain())
+        if request.aborts is not None:
+            aborts[request.aborts].append(request.id)
+    last_arrival = max(arrivals, default=0)
+    actions = _actions(scenario, ledger)
+    for step in count():
+        calls = next(actions, None)
+        if calls is None and step > last_arrival and not ledger.open and not retries:
+            return
+        aborted = aborts.get(step, ())
+        free = [id for id, retry in retries.items() if retry.arrives <= step]
+        free = [id for id in free if _has_ended(id, ledger, aborted)]
+        due = [(id, retries.pop(id).plain()) for id in free]
+        yield Prelude(arrivals.get(step, ()), aborted, due, calls or ())
+
+
+def _has_ended(id: str, ledger: Ledger, about_to_abort: Sequence[str]) -> bool:
+    if id in ledger.open:
+        return id in about_to_abort
+    return id in ledger.requests or id in ledger.forgotten
 
 
 def _actions(scenario: Scenario, ledger: Ledger) -> Iterator[list[Call]]:

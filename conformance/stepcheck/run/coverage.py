@@ -28,6 +28,10 @@ Situation: TypeAlias = tuple[int, int]
 
 _DEEP_OVERLAP = 2
 """Any depth from here on is the same circumstance."""
+_WHEN_OVERTAKEN = {
+    Transition.DROPPED_MID_PREFILL: Transition.OVERTAKEN_MID_PREFILL,
+    Transition.DROPPED_DECODING: Transition.OVERTAKEN_DECODING,
+}
 
 
 class _Circumstance(IntEnum):
@@ -42,6 +46,8 @@ class _Circumstance(IntEnum):
 class _Track(Lifecycle):
     absent: bool = False
     """It has missed a step since its latest row, or has ended."""
+    began: tuple[int, int] = (0, 0)
+    """The step, and the place in its batch, of the row with which it last started or resumed."""
     recent: tuple[int, int] = (0, 0)
     """Its last two transitions."""
 
@@ -95,10 +101,12 @@ class Coverage(Observer):
                 self._note(name, transition)
 
     def _hear_batch(self, batch: Batch, results: tuple[Sampled, ...], ledger: Ledger) -> None:
-        for row, result in zip(batch.rows, results, strict=True):
+        for place, (row, result) in enumerate(zip(batch.rows, results, strict=True)):
             if (track := self._tracks.get(row.request_id)) is None:
                 continue
             tracked = ledger.requests[row.request_id]
+            if track.move(row) is not Move.WENT_ON:
+                track.began = self._step, place
             self._hear_start_of_row(row, track, tracked)
             if row.num_drafts:
                 self._hear_drafts(row, len(result.tokens) - 1, tracked)
@@ -154,7 +162,10 @@ class Coverage(Observer):
             if track and not track.absent and tracked.last_row_at != self._step:
                 track.absent = True
                 rank = ledger.ranks[tracked.request.rank]
-                self._note(name, self._kind_of_absence(tracked, track, rank))
+                absence = self._kind_of_absence(tracked, track, rank)
+                self._note(name, absence)
+                if absence in _WHEN_OVERTAKEN and self._is_overtaken(tracked, rank):
+                    self._note(name, _WHEN_OVERTAKEN[absence])
         if self._now:
             self._note_coincidences(step, ledger)
             self._file_situations(ledger)
@@ -171,6 +182,12 @@ class Coverage(Observer):
         return (
             Transition.DROPPED_IN_FLIGHT if _is_in_flight(tracked) else Transition.DROPPED_DECODING
         )
+
+    def _is_overtaken(self, tracked: TrackedRequest, rank: Rank) -> bool:
+        tracks = self._tracks
+        others = (row.tracked for ran in rank.batches for row in ran.rows)
+        began = tracks[tracked.id].began
+        return any(each.id in tracks and tracks[each.id].began > began for each in others)
 
     def _note_preemption(self, tracked: TrackedRequest, track: _Track) -> None:
         """It went back. Unless a reset was the cause, it was preempted after its previous row."""

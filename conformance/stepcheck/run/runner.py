@@ -15,9 +15,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from stepcheck.engines.process import Heartbeat
+from stepcheck.run.aliases import Aliases
 from stepcheck.run.client import Client, Prelude, Script
 from stepcheck.run.terms import IN_FULL, Terms
 from stepcheck.scenarios import model
@@ -141,10 +142,12 @@ class _Run(Executor):
         self._lock = threading.RLock()
         self._fault: AdapterError | None = None
         self._pools_free = False
+        self._aliases = Aliases()
 
     def run(self, batch: Batch) -> Sequence[Sampled]:
         with self._lock:
             try:
+                batch = self._aliases.batch(batch)
                 results = model.answer(batch, self._ledger)
             except Exception as error:
                 raise self._malformed(batch, error) from error
@@ -188,7 +191,11 @@ class _Run(Executor):
         for request_id in prelude.aborts:
             if request_id in self._ledger.open:
                 self._emit(Aborted(request_id))
-                self._call("abort", engine.abort, request_id)
+                self._call("abort", engine.abort, self._aliases.id_of(request_id))
+        for predecessor, request in prelude.retries:
+            id = self._aliases.reuse(predecessor, request.id)
+            self._emit(Submitted(request, alias=id))
+            self._call("submit", engine.submit, evolve(request, id=id))
         for action, arguments in prelude.actions:
             result = self._call(action.method, getattr(engine, action.method), *arguments)
             self._emit(action.answered(arguments, result))
@@ -202,6 +209,10 @@ class _Run(Executor):
         step = self._call("step", engine.step)
         if not isinstance(step, Step):
             raise AdapterError(f"step() must return a Step, and it returned {step!r}")
+        try:
+            step = self._aliases.step(step, self._ledger.requests)
+        except Exception as error:
+            raise self._malformed(step, error) from error
         self._emit(Stepped(step))
         config = self._ledger.config
         self._pools_free = step.free_blocks == (config.num_blocks,) * config.ranks

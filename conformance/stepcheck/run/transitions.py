@@ -44,12 +44,17 @@ class Transition(IntEnum):
     STOPPED_WITHIN_DRAFTS = auto()
     REACHED_MAX_TOKENS = auto()
     REFUSED = auto()
+    OVERTAKEN_MID_PREFILL = auto()
+    """It missed a step with room to spare, in which one that had run behind it went on."""
+    OVERTAKEN_DECODING = auto()
 
 
 LEAVING_BLOCKS = frozenset(
     {
         Transition.PREEMPTED_MID_PREFILL,
         Transition.PREEMPTED_DECODING,
+        Transition.OVERTAKEN_MID_PREFILL,
+        Transition.OVERTAKEN_DECODING,
         Transition.ABORTED_MID_PREFILL,
         Transition.ABORTED_IN_FLIGHT,
         Transition.STOPPED_WITHIN_DRAFTS,
@@ -58,6 +63,10 @@ LEAVING_BLOCKS = frozenset(
     }
 )
 """A request gives up its blocks, which may leave them wrongly cached."""
+
+IN_MID_PROMPT = frozenset({Transition.PARTIAL_CHUNK, Transition.PARTIAL_CHUNK_AHEAD_OF_OTHERS})
+IN_MID_RUN = IN_MID_PROMPT | {Transition.RAN_AHEAD, Transition.DRAFTS_REJECTED_OVER_AN_EDGE}
+"""A request has work half done, which a preemption would have to undo."""
 
 
 def outlived(action: Action) -> int | None:

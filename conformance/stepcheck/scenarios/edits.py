@@ -91,7 +91,7 @@ def retimed(record: Record, new: Retime) -> Record:
 
 def actions_of(scenario: Scenario) -> dict[str, tuple[Any, ...]]:
     """The entries of each kind of action, by the name of its field."""
-    return {switch.name: getattr(scenario, switch.name) for switch in switches(Scenario)}
+    return {name: getattr(scenario, name) for name, _, off in switches(Scenario) if off == ()}
 
 
 def step_of(action: Any) -> int:

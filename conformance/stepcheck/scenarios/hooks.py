@@ -93,6 +93,10 @@ class Support:
         """The calls to make before each step, from step 0 until none is left to make."""
         return iter(())
 
+    def afterwards(self, scenario: Scenario) -> Iterator[Scenario | Call]:
+        """Once the script is over: more scripts to play, and calls to make on the idle engine."""
+        return iter(())
+
     def acts_like(self, scenario: Scenario) -> Sequence[Feature]:
         """Other features whose effect it has here, so that a known defect of theirs may show."""
         return ()

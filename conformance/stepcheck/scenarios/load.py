@@ -108,8 +108,8 @@ class Load:
     """How often a prompt resembles an earlier one. With None, each scenario draws that."""
     system_prompt_odds = 0.1
     """How often, with the prefix cache on, most requests begin with the same blocks."""
-    encore_odds = 0.0
-    """How often a small request for every seat follows, long after the others."""
+    calm_odds = 0.05
+    """How often a calm phase follows the others, with a small request for every seat."""
 
     def count(self, stage: Stage) -> tuple[int, int]:
         """The fewest and the most requests."""

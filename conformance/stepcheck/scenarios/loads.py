@@ -55,7 +55,7 @@ class _Contended(_Few):
         **dict.fromkeys((Feature.DATA_PARALLEL, Feature.OVERSIZE), _SELDOM),
     }
     ample = Ample(pool=0.0, seats=0.8, budget=0.3)
-    encore_odds = 0.12
+    calm_odds = 0.12
     filling_odds = 0.7
     """How often a request needs about the whole pool."""
 

@@ -11,6 +11,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
+
 from stepcheck.files import json_file
 from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import require
@@ -82,7 +84,7 @@ def from_json(data: Any) -> Scenario:
     data = json_file.body(data, "a scenario", FORMAT)
     if isinstance(data.get("requests"), list):
         data["requests"] = _spell_out(data["requests"])
-    scenario = read(Scenario, data)
+    scenario = _with_retries(read(Scenario, data))
     _check_config(scenario.config)
     _check_script(scenario)
     return scenario
@@ -123,6 +125,20 @@ def _prompt(index: int, prompt: Any) -> int | tuple[int, ...]:
         f"in {TOKEN_IDS[0]}..{TOKEN_IDS[-1]}",
     )
     return tuple(prompt)
+
+
+def _with_retries(scenario: Scenario) -> Scenario:
+    """A file may simply use an id again. Such a request becomes a `retry`, with its own name."""
+    bearers: dict[str, list[ScriptedRequest]] = {}
+    for request in scenario.requests:
+        if earlier := bearers.setdefault(request.id, []):
+            require(
+                request.arrives > earlier[-1].arrives,
+                f"two requests have the id {request.id!r}, and the second does not arrive later",
+            )
+            request = evolve(request, id=f"{len(earlier) + 1}:{request.id}", retry=True)
+        earlier.append(request)
+    return evolve(scenario, requests=[each for group in bearers.values() for each in group])
 
 
 def _check_config(config: Config) -> None:

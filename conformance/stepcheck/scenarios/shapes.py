@@ -4,7 +4,7 @@ A rule is only tested by scenarios in which it is hard to keep: the token budget
 it is ample. So each rule names the shapes that *strain* it, and the search draws from those.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -12,6 +12,7 @@ from attrs import field, frozen
 
 from stepcheck.scenarios.load import Load
 from stepcheck_spec.converters import FrozenDict, mapping, names
+from stepcheck_spec.records import Scalar
 
 
 class Room(StrEnum):
@@ -35,4 +36,6 @@ class Shape:
     off: frozenset[str] = field(default=frozenset(), converter=names)
     config: Mapping[str, Any] = field(default=FrozenDict(), converter=mapping)
     """Fields of the config to ask for as they are. The engine's `fit` has the last word."""
+    options: Mapping[str, Sequence[Scalar]] = field(default=FrozenDict(), converter=mapping)
+    """Options to set, each to one of these values. The others still vary."""
     load: Load | None = None

@@ -7,22 +7,23 @@ each worker has one guided search of its own, and the short searches fill the en
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
+from typing import TypeVar
 
 from attrs import frozen
 
 from stepcheck.generators.exhaustive import SCOPES
 from stepcheck.scenarios.choices import Choices
 from stepcheck.search import corpus
+from stepcheck.search.focus import Focus
 from stepcheck.search.guided import GuidedSearch
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Allowance, Job, Listener, Spent
 from stepcheck.search.properties import search_rule
 from stepcheck.search.settings import Settings
-from stepcheck.search.strains import strains_for
 from stepcheck.search.totals import Exhausted, Totals
 
 
@@ -42,6 +43,7 @@ _MOST_FOR_THE_BUILT_IN = 0.3
 """Of a time. A slow engine would otherwise play nothing else."""
 _SHARE_OF_ONE_SCENARIO, _LEAST_SECONDS_EACH = 1 / 60, 0.3
 
+T = TypeVar("T")
 Search = Callable[[Job], None]
 
 
@@ -51,6 +53,14 @@ class Worker:
 
     name: str = "main"
     count: int = 1
+    place: int | None = None
+    """Its place among workers that share no folder, and so cannot take each other's jobs."""
+
+    def own(self, jobs: Mapping[str, T]) -> dict[str, T]:
+        """The jobs that it may do."""
+        if self.place is None:
+            return dict(jobs)
+        return dict(list(jobs.items())[self.place :: self.count])
 
 
 @frozen
@@ -68,11 +78,16 @@ class Searches:
         guided = self._guided_searches()
         for index in range(guided):
             yield f"guided-{index}", self._job(partial(self._guide, index), _Kind.GUIDED, guided)
-        strains = strains_for(self.harness.target.profile)
+        strains = self._focus.strains(self.harness.target.profile)
         for rule, shapes in strains.items():
             search = partial(search_rule, rule, shapes, self.settings.seed)
             yield f"rule-{rule}", self._job(search, _Kind.BY_RULE, len(strains))
-        yield "exhaustive", self._job(_exhaust, _Kind.EXHAUSTIVE, 1)
+        if not self.settings.focus:
+            yield "exhaustive", self._job(_exhaust, _Kind.EXHAUSTIVE, 1)
+
+    @property
+    def _focus(self) -> Focus:
+        return Focus.of(self.settings.focus, self.harness.target.profile)
 
     def _guided_searches(self) -> int:
         if self.settings.seconds:
@@ -116,8 +131,8 @@ class Searches:
         settings = self.settings
         # Workers on other machines number their jobs alike, so a timed seed names the worker.
         choices = Choices(f"{settings.seed} {self.worker.name if settings.seconds else index}")
-        search = GuidedSearch(job, choices, strains_for(job.target.profile))
-        if settings.seconds and settings.corpus:
+        search = GuidedSearch(job, choices, self._focus)
+        if settings.seconds and settings.corpus and not settings.focus:
             self._go_on_from_the_last_run(search, index, settings.seconds)
         while True:
             search.explore()

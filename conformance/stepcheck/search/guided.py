@@ -11,23 +11,23 @@ machine.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Mapping
 
 from attrs import define
 
-from stepcheck.engines.target import Target
-from stepcheck.generators.follow_ups import ambush, read_back
+from stepcheck.generators.follow_ups import preemptions, read_back
 from stepcheck.generators.mutate import mutate
 from stepcheck.generators.scenario import generate, regenerate
 from stepcheck.run.coverage import Situation
-from stepcheck.run.transitions import LEAVING_BLOCKS, Transition
+from stepcheck.run.transitions import IN_MID_PROMPT, IN_MID_RUN, LEAVING_BLOCKS
 from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.load import Load
 from stepcheck.scenarios.mutant import Moment
 from stepcheck.scenarios.shapes import Shape
+from stepcheck.search.focus import Focus
 from stepcheck.search.job import Job
+from stepcheck.search.triples import Triples
 from stepcheck_spec.scenario import Scenario
 
 _SHARE_OF_NEGLECTED_RULES = 24
@@ -57,20 +57,10 @@ _ODDS_OF_THE_LATEST = 0.3
 _TRANSITIONS_COMPARED, _PARENTS_COMPARED = 4, 3
 """The sizes of the two tournaments. Larger ones favour the rarest more."""
 _MOST_REQUESTS_TO_FOLLOW_UP = 12
-
-
-class _FollowUp(NamedTuple):
-    make: Callable[[Target, Choices, Scenario, Moment], Scenario]
-    share: float
-    """Of all scenarios, the most that may go to following up this transition."""
-    needs_a_prefix_cache: bool = False
-
-
-_FOLLOW_UPS: Mapping[int, _FollowUp] = {
-    **dict.fromkeys(LEAVING_BLOCKS, _FollowUp(read_back, share=0.02, needs_a_prefix_cache=True)),
-    Transition.PARTIAL_CHUNK: _FollowUp(ambush, share=0.015),
-    Transition.PARTIAL_CHUNK_AHEAD_OF_OTHERS: _FollowUp(ambush, share=0.05),
-}
+_SHARE_TO_READ_BACK, _SHARE_TO_PREEMPT = 0.02, 0.007
+"""Of all scenarios, the most that are followed up in each way, for each transition."""
+_ODDS_OF_A_RARE_TRIPLE = 0.4
+"""How often a fresh scenario is made to combine three things that have seldom met."""
 
 
 @define
@@ -85,17 +75,19 @@ class _Parent:
 
 
 class GuidedSearch:
-    def __init__(self, job: Job, choices: Choices, strains: Mapping[str, Sequence[Shape]]) -> None:
+    def __init__(self, job: Job, choices: Choices, focus: Focus) -> None:
         self._job = job
         self._choices = choices
-        self._strains = strains
+        self._focus = focus
+        self._strains = focus.strains(job.target.profile)
+        self._triples = Triples(job.target.profile)
         self._played = 0
         self._parents: dict[Situation, _Parent] = {}
         self._parents_by_transition: dict[int, list[_Parent]] = {}
         self._latest_by_transition: dict[int, _Parent] = {}
         self._scenarios_with: Counter[int] = Counter()
         """For each transition, how many scenarios have had it."""
-        self._chances_to_follow_up: Counter[int] = Counter()
+        self._chances_to_follow_up: Counter[Hashable] = Counter()
         self._spent = Counter[Load | str | None](
             {load: _HEAD_START * load.share for load in loads.LARGE}
         )
@@ -117,18 +109,29 @@ class GuidedSearch:
 
     def play(self, scenario: Scenario) -> None:
         """Play it, then follow up the transitions that call for it, the rarer ones more surely."""
+        for transition, moment in self._play_and_read_back(scenario).items():
+            if transition in IN_MID_RUN and self._affords(
+                ("preempt", transition), _SHARE_TO_PREEMPT
+            ):
+                target, mid_prompt = self._job.target, transition in IN_MID_PROMPT
+                for each in preemptions(target, self._choices, scenario, moment, mid_prompt):
+                    self._play_and_read_back(each)
+
+    def _play_and_read_back(self, scenario: Scenario) -> dict[int, Moment]:
+        """Returns the transitions that are worth following up."""
         situations = self._learn_from(scenario)
         if len(scenario.requests) > _MOST_REQUESTS_TO_FOLLOW_UP:
-            return
-        moments = {each: at for (each, _), at in situations.items() if each in _FOLLOW_UPS}
-        for transition, moment in moments.items():
-            follow_up = _FOLLOW_UPS[transition]
-            if follow_up.needs_a_prefix_cache and not scenario.config.prefix_cache:
-                continue
-            self._chances_to_follow_up[transition] += 1
-            affordable = follow_up.share * self._played
-            if self._choices.chance(affordable / self._chances_to_follow_up[transition]):
-                self._learn_from(follow_up.make(self._job.target, self._choices, scenario, moment))
+            return {}
+        moments = {transition: at for (transition, _), at in situations.items()}
+        for transition, moment in moments.items() if scenario.config.prefix_cache else ():
+            if transition in LEAVING_BLOCKS and self._affords(transition, _SHARE_TO_READ_BACK):
+                self._learn_from(read_back(self._job.target, self._choices, scenario, moment))
+        return moments
+
+    def _affords(self, purpose: Hashable, share: float) -> bool:
+        """Yes about so often that this share of all scenarios goes to the purpose."""
+        self._chances_to_follow_up[purpose] += 1
+        return self._choices.chance(share * self._played / self._chances_to_follow_up[purpose])
 
     def corpus(self) -> Iterator[Scenario]:
         """What a later search should start from, the rarest first."""
@@ -139,14 +142,24 @@ class GuidedSearch:
         """The load that is furthest behind its share of the work goes next."""
         load = min(_SHARES, key=lambda each: self._spent[each] / _SHARES[each])
         rule = None if load else self._most_neglected_rule()
-        shape = self._choices.pick(self._strains[rule]) if rule else Shape(load=load)
-        scenario = generate(self._job.target, self._choices, shape)
+        scenario = generate(self._job.target, self._choices, self._shape(load, rule))
         steps_before = self._job.totals.steps
         self.play(scenario)
         work = _STEPS_TO_START + _cost(scenario, self._job.totals.steps - steps_before)
         self._spent[load] += work
         if rule:
             self._spent[rule] += work
+
+    def _shape(self, load: Load | None, rule: str | None) -> Shape:
+        choices = self._choices
+        if not rule and self._focus.rules and self._strains:
+            rule = choices.pick(list(self._strains))
+        if rule:
+            return choices.pick(self._strains[rule])
+        shape = Shape(load=load)
+        if load in loads.SMALL and choices.chance(_ODDS_OF_A_RARE_TRIPLE):
+            shape = self._triples.with_a_rare_one(shape, choices)
+        return self._focus.aim(shape)
 
     def _most_neglected_rule(self) -> str | None:
         totals = self._job.totals
@@ -171,7 +184,9 @@ class GuidedSearch:
         outcome = self._job.play(scenario).outcome
         if outcome.violation:  # Its mutants would mostly fail the same way, and hide other bugs.
             return {}
-        if sum(len(each.prompt) for each in scenario.requests) > _MOST_TOKENS_IN_A_PARENT:
+        self._triples.count(scenario)
+        is_huge = sum(len(each.prompt) for each in scenario.requests) > _MOST_TOKENS_IN_A_PARENT
+        if is_huge or scenario.soak or not self._focus.covers(scenario):
             return {}
         cost = _cost(scenario, outcome.steps)
         last_moments: dict[int, Moment] = {}

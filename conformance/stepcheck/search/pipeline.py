@@ -34,6 +34,7 @@ from stepcheck.search.comparisons import Comparisons
 from stepcheck.search.corpus import Stored
 from stepcheck.search.determinism import Divergence, find_divergence, in_a_new_interpreter
 from stepcheck.search.excuses import Excuses
+from stepcheck.search.focus import Focus
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Job, Listener
 from stepcheck.search.reproducer import Reducer
@@ -69,6 +70,7 @@ def run_suite(
     target: Target, settings: Settings, shared: SharedJobs, worker: Worker, progress: Listener
 ) -> Results:
     accepting = settings.accept is not None
+    Focus.of(settings.focus, target.profile)  # A wrong word is an error before any time is spent.
     saved = SavedFailures(target.name, settings.folder, settings.saved_failures)
     baseline = baselines.load(settings.baseline, accepting) if settings.baseline else None
     stored = shared.once("stored", partial(corpus.stored_for, target, settings, baseline, saved))
@@ -86,10 +88,12 @@ def run_suite(
         harness = Harness(target, sandbox, excuses, accepting)
 
         listeners, totals = (_Saver(saved), progress), Totals()
-        for part in shared.share(_stored_jobs(harness, listeners, stored, saved, tries)):
+        for part in shared.share(
+            worker.own(_stored_jobs(harness, listeners, stored, saved, tries))
+        ):
             totals.add(part)
         searches = Searches(harness, settings, shared.once("start", time.time), listeners, worker)
-        for part in shared.share(dict(searches.jobs())):
+        for part in shared.share(worker.own(dict(searches.jobs()))):
             totals.add(part)
 
         reducer = Reducer(harness, sandbox)

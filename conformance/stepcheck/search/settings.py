@@ -16,6 +16,10 @@ class Settings:
     """How many to generate. A count, unlike a time, makes a run repeatable."""
     seconds: float | None = None
     """How long to search, in place of a count."""
+    focus: tuple[str, ...] = ()
+    """The features, rules and options on which to spend the run."""
+    is_a_part: bool = False
+    """Other machines play the rest, so what this one leaves unchecked is no shortfall."""
     corpus: bool = True
     strict: bool = False
     model: bool = False

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from stepcheck.features.catalogue import SUPPORT
-from stepcheck.scenarios.loads import PATIENT, STREAM, TINY
+from stepcheck.scenarios.loads import PATIENT, REPEATED, STREAM, TINY
 from stepcheck.scenarios.shapes import Room, Shape
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Feature
@@ -84,7 +84,7 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
         Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE),
     ),
     # Anything goes, and then everything at once.
-    "no-crash": (Shape(), Shape(load=TINY, on=list(Feature))),
+    "no-crash": (Shape(), Shape(load=TINY, on=set(Feature) - {Feature.SOAK})),
     # Prompts arrive while others decode.
     "single-phase": (Shape(seats=AMPLE, off=[Feature.PREFIX_CACHE]),),
     # A queue forms, in which a small request could slip past a large one.
@@ -104,6 +104,26 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
     ),
     # Prompts repeat, and nothing has to be evicted.
     "prefix-reuse": (Shape(pool=AMPLE, on=[Feature.PREFIX_CACHE], off=[Feature.CACHE_RESET]),),
+    # Prompts repeat or go on from an answer, while blocks are evicted and requests aborted.
+    "no-lost-hit": (
+        Shape(load=REPEATED, pool=TIGHT, on=[Feature.PREFIX_CACHE], off=[Feature.PRIORITY]),
+        Shape(load=REPEATED, on=[Feature.PREFIX_CACHE, Feature.CHUNKED_PREFILL, Feature.ABORT]),
+    ),
+    # The last token is in flight, perhaps among drafts.
+    "no-needless-row": (Shape(on=[Feature.OVERLAP]), Shape(on=[Feature.OVERLAP, Feature.DRAFTS])),
+    # One request preempts another in the middle of the running queue.
+    "no-skipped-request": (
+        Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY, Feature.OVERLAP]),
+        Shape(pool=TIGHT, seats=AMPLE),
+    ),
+    # Drafts are proposed after part of a prompt, or just before a preemption.
+    "no-stale-drafts": (Shape(pool=TIGHT, on=[Feature.DRAFTS, Feature.CHUNKED_PREFILL]),),
+    # There are blocks to spare at the end of the model's length.
+    "table-width": (Shape(load=TINY, pool=AMPLE), Shape(load=TINY, on=[Feature.DRAFTS])),
+    # A token is in flight at the abort.
+    "no-token-after-abort": (Shape(on=[Feature.ABORT, Feature.OVERLAP]),),
+    # Requests are looked up, turned away and preempted before they finish.
+    "true-counters": (Shape(pool=TIGHT, on=[Feature.PREFIX_CACHE, Feature.DRAFTS]),),
 }
 
 

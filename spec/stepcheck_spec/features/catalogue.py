@@ -16,3 +16,4 @@ _MEANINGS: list[Meaning] = [import_module(name).MEANING for name in _MODULES if 
 ACTIONS = tuple(action for meaning in _MEANINGS for action in meaning.actions)
 AMENDMENTS = tuple(meaning.amendment for meaning in _MEANINGS if meaning.amendment)
 CORE_RULES = tuple(rule for meaning in _MEANINGS for rule in meaning.core_rules)
+POLICY_RULES = tuple(rule for meaning in _MEANINGS for rule in meaning.policy_rules)

@@ -20,3 +20,4 @@ class Meaning:
     amendment: type[Amendment] | None = None
     """What it changes in the bookkeeping on which the other rules rest."""
     core_rules: tuple[type[Rule], ...] = ()
+    policy_rules: tuple[type[Rule], ...] = ()

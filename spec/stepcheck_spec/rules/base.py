@@ -65,6 +65,9 @@ class Rule:
     def on_batch(self, ran: CheckedBatch) -> None:
         """A batch is launched. The ledger still shows the time before it."""
 
+    def on_answer(self, ran: CheckedBatch) -> None:
+        """The model has answered that batch, and the ledger shows the time after it."""
+
     def on_collective(self, entered: Entered) -> None:
         """A rank has entered a collective."""
 

@@ -1,19 +1,22 @@
 """The catalogue. Within one event, a run is charged to the first rule here that it breaks."""
 
-from stepcheck_spec.features.catalogue import CORE_RULES
+from stepcheck_spec.features.catalogue import CORE_RULES, POLICY_RULES
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.rules.base import Rule
 from stepcheck_spec.rules.batch import BatchShape, RequestLimit, TokenBudget
 from stepcheck_spec.rules.capacity import CacheCapacity
+from stepcheck_spec.rules.counters import TrueCounters
 from stepcheck_spec.rules.efficiency import DecodeFirst, PrefixReuse, SinglePhase, WorkConserving
 from stepcheck_spec.rules.exclusions import ExclusionReason
 from stepcheck_spec.rules.fairness import BoundedWait, Fcfs, PriorityOrder
+from stepcheck_spec.rules.hits import NoLostHit
 from stepcheck_spec.rules.kv import KvIntegrity
 from stepcheck_spec.rules.liveness import ContinuousAdmission, NoCrash, Progress
-from stepcheck_spec.rules.outputs import Outputs, Refusal
+from stepcheck_spec.rules.outputs import NoTokenAfterAbort, Outputs, Refusal
 from stepcheck_spec.rules.own import Listed, own_rules
 from stepcheck_spec.rules.ranks import DpLockstep, DpStepType
 from stepcheck_spec.rules.reclaim import Reclaim
+from stepcheck_spec.rules.waste import NoNeedlessRow, NoSkippedRequest, NoStaleDrafts, TableWidth
 
 CORE: tuple[type[Rule], ...] = (
     BatchShape,
@@ -42,6 +45,14 @@ POLICY: tuple[type[Rule], ...] = (
     WorkConserving,
     BoundedWait,
     PrefixReuse,
+    NoLostHit,
+    NoNeedlessRow,
+    NoSkippedRequest,
+    NoStaleDrafts,
+    TableWidth,
+    NoTokenAfterAbort,
+    TrueCounters,
+    *POLICY_RULES,
 )
 """On where the engine promises one."""
 

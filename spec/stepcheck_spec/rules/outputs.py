@@ -2,8 +2,10 @@
 
 from typing import ClassVar, NoReturn
 
+from attrs import define, field
+
 from stepcheck_spec.facts import CheckedStep, Report, TrackedRequest
-from stepcheck_spec.records import Finish
+from stepcheck_spec.records import Feature, Finish
 from stepcheck_spec.rules.base import Rule, count
 
 _REFUSALS = (Finish.REJECTED, Finish.LENGTH)
@@ -121,6 +123,28 @@ class Refusal(Rule):
                 f"plus max_tokens {request.max_tokens} is within {self.run.largest_request}.",
                 tracked.id,
             )
+
+
+@define(eq=False)
+class NoTokenAfterAbort(Rule):
+    """A client that has given up hears no more tokens."""
+
+    id = "no-token-after-abort"
+    needs = Feature.ABORT
+    clauses: ClassVar = {"token": "No step reports a token of a request that was aborted before."}
+    exercised_when = "a request was aborted after the last row of its prompt"
+
+    _decoding: list[TrackedRequest] = field(factory=list)
+
+    def on_step(self, step: CheckedStep) -> None:
+        for report in step.reports:
+            if report.tokens and report.tracked and report.tracked.aborted_at is not None:
+                name, tokens = report.request_id, count(len(report.tokens), "token")
+                self.fail("token", f"request {name} reported {tokens} after its abort.", name)
+        if not self.exercised:
+            self.exercised = any(tracked.aborted_at is not None for tracked in self._decoding)
+            rows = (row for rank in self.run.ranks for ran in rank.batches for row in ran.rows)
+            self._decoding = [checked.tracked for checked in rows if checked.tracked.prefilled]
 
 
 def _latest_token(tracked: TrackedRequest, reported: int) -> int | None:

@@ -1,6 +1,7 @@
 """Rules for data-parallel ranks, which share collectives and so must move together."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from itertools import permutations
 from typing import ClassVar
 
@@ -8,7 +9,8 @@ from attrs import define, field
 
 from stepcheck_spec.events import Entered
 from stepcheck_spec.facts import CheckedBatch, CheckedStep
-from stepcheck_spec.records import Feature, Kind
+from stepcheck_spec.records import Agreed, Feature, Kind
+from stepcheck_spec.rules.agreements import REFUTATIONS
 from stepcheck_spec.rules.base import Rule
 
 
@@ -71,18 +73,21 @@ class DpStepType(Rule):
             "and a `prefill` batch no decode row."
         ),
         "agree": "Where the ranks' n-th batches state a kind, it is the same one.",
+        "same-values": "Where they state `agreed` values, those are the same.",
+        "true-values": "Those of them that have a standard name are true of all these batches.",
         "unstated": (
-            "Where none of them states one, no rank runs a prefill row "
+            "Where none of them states a kind or a value, no rank runs a prefill row "
             "while another runs a decode row."
         ),
     }
     exercised_when = (
         "one rank had a prompt to prefill while another was decoding, "
-        "and either the stated kinds varied, or none was stated and the prefix cache was off"
+        "and either what they stated varied, or they stated nothing and the prefix cache was off"
     )
 
     _contested: bool = False
     _kinds: set[str | None] = field(factory=set)
+    _agreements: set[Mapping[str, Agreed]] = field(factory=set)
     _launched: Counter[int] = field(factory=Counter)
     _rounds: defaultdict[int, list[CheckedBatch]] = field(factory=lambda: defaultdict(list))
 
@@ -100,19 +105,27 @@ class DpStepType(Rule):
                 f"ran a {other.kind} batch.",
                 *(row.request_id for row in one.rows + other.rows),
             )
-        if len(peers) == self.run.config.ranks and not stated:
-            self._check_rows(peers)
+        agreeing = [peer for peer in peers if peer.batch.agreed]
+        if ran.batch.agreed:
+            self._check_same_values(agreeing[0], ran)
+        if len(peers) == self.run.config.ranks:
+            if agreeing:
+                self._check_true_values(agreeing[0].batch.agreed, peers)
+            elif not stated:
+                self._check_rows(peers)
         if not self.exercised:
             self._kinds.add(ran.batch.kind)
+            if ran.batch.agreed:
+                self._agreements.add(ran.batch.agreed)
             if not self._contested and len(peers) == 1:
                 self._contested = self._ranks_want_different_steps()
             self.exercised = self._contested and self._could_disagree()
 
     def _could_disagree(self) -> bool:
         """Ranks that call every batch `mixed` agree whatever they do."""
-        if self._kinds == {None}:
+        if self._kinds == {None} and not self._agreements:
             return not self.run.config.prefix_cache
-        return len(self._kinds - {None}) > 1
+        return len(self._kinds - {None}) > 1 or len(self._agreements) > 1
 
     def _join_round(self, ran: CheckedBatch) -> list[CheckedBatch]:
         """The n-th batches launched so far, where this is its rank's n-th."""
@@ -135,6 +148,26 @@ class DpStepType(Rule):
             self.fail(
                 "truthful", f"a {kind} batch has a {stray.phase} row of request {name}.", name
             )
+
+    def _check_same_values(self, first: CheckedBatch, ran: CheckedBatch) -> None:
+        one, other = first.batch, ran.batch
+        for name in {**one.agreed, **other.agreed}:
+            if one.agreed.get(name) != other.agreed.get(name):
+                self.fail(
+                    "same-values",
+                    f"rank {one.rank} ran with {name} = {one.agreed.get(name)}, while rank "
+                    f"{other.rank} ran with {other.agreed.get(name)}.",
+                    *(row.request_id for row in one.rows + other.rows),
+                )
+
+    def _check_true_values(self, agreed: Mapping[str, Agreed], peers: list[CheckedBatch]) -> None:
+        for name, value in agreed.items():
+            if name in REFUTATIONS and (fact := REFUTATIONS[name](value, peers)):
+                self.fail(
+                    "true-values",
+                    f"the ranks agreed on {name} = {value}, but {fact}.",
+                    *(row.request_id for peer in peers for row in peer.batch.rows),
+                )
 
     def _check_rows(self, peers: list[CheckedBatch]) -> None:
         for one, other in permutations(peers, 2):

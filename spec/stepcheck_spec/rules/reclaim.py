@@ -8,6 +8,8 @@ from attrs import define, field
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, Report, TrackedRequest
 from stepcheck_spec.rules.base import Rule, count
 
+_MOST_NAMED = 6
+
 
 @define(eq=False)
 class Reclaim(Rule):
@@ -88,7 +90,26 @@ class Reclaim(Rule):
         else:
             excuse = "it has had no request"
         message = f"rank {rank.index} has {count(used, 'block')} in use, and {excuse}."
-        self.fail("blocks", message, *gone, *rank.holders)
+        self.fail("blocks", message + self._last_holders(rank, gone), *gone, *rank.holders)
+
+    def _last_holders(self, rank: Rank, gone: list[str]) -> str:
+        """The blocks that ended requests were the last to name. The lost ones are never reused."""
+        mine = (each for each in self.run.requests.values() if each.request.rank == rank.index)
+        holders: dict[int, TrackedRequest] = {}
+        for tracked in sorted(mine, key=lambda each: each.last_row_at or 0):
+            holders |= dict.fromkeys(tracked.table, tracked)
+        suspects = []
+        for name in gone:
+            tracked = self.run.requests[name]
+            if held := [str(entry) for entry in tracked.table if holders[entry] is tracked]:
+                how = "finished" if tracked.aborted_at is None else "was aborted"
+                more = ", ..." * (len(held) > _MOST_NAMED)
+                suspects.append(f"[{', '.join(held[:_MOST_NAMED])}{more}] by {name}, which {how}")
+        if not suspects:
+            return ""
+        return (
+            f" No row has named these since their last holder: {'; '.join(suspects[:_MOST_NAMED])}."
+        )
 
     def _check_last_request(self, tracked: TrackedRequest, report: Report) -> None:
         if tracked.reported < tracked.request.max_tokens:

@@ -89,3 +89,54 @@ def test_without_kinds_the_rows_agree(case):
 @exercises("dp-step-type", no=[[A], [A, evolve(FAR, rank=0)]], yes=[[A, FAR]])
 def test_step_type_needs_ranks_that_want_different_steps(requests):
     return replay(requests, [PASS_0, PASS_1], [Batch([decode(A)]), PASS_1], ranks=2)
+
+
+def both_believing(own, other=None, far=None):
+    """Rank 0 decodes, while rank 1 prefills three tokens."""
+    first = [Batch([prefill(A)], agreed={"round": 0}), Batch([], 1, agreed={"round": 0})]
+    rows = [prefill(FAR)] if far is None else far
+    second = [
+        Batch([decode(A)], agreed=own),
+        Batch(rows, 1, agreed=own if other is None else other),
+    ]
+    return replay([A, FAR], first, second, ranks=2)
+
+
+@clause(
+    "dp-step-type",
+    "same-values",
+    legal=[{"graph": "full", "sizes": [4, 4]}, {}],
+    illegal=[{"graph": "none", "sizes": [4, 4]}, {"graph": "full"}],
+)
+def test_ranks_hold_the_same_values(other):
+    return both_believing({"graph": "full", "sizes": (4, 4)}, other)
+
+
+@clause(
+    "dp-step-type",
+    "true-values",
+    legal=[
+        {"tokens": [1, 3], "padded_tokens": 4, "any_prefill": True},
+        {"uniform_tokens": None, "skip_drafts": False},
+    ],
+    illegal=[
+        {"tokens": [3, 1]},
+        {"tokens": [1]},
+        {"padded_tokens": 2},
+        {"any_prefill": False},
+        {"uniform_tokens": 1},
+        {"skip_drafts": True},
+    ],
+)
+def test_what_ranks_agree_on_is_true(agreed):
+    return both_believing(agreed)
+
+
+@clause("dp-step-type", "true-values", legal=[{"tokens": [1, 5]}], illegal=[{"any_prefill": True}])
+def test_a_placeholder_may_be_of_any_size_and_is_no_prefill(agreed):
+    return both_believing(agreed, far=[])
+
+
+@exercises("dp-step-type", no=[{"round": 0}], yes=[{"round": 1}])
+def test_values_that_never_change_show_nothing(agreed):
+    return both_believing(agreed)

@@ -2,38 +2,30 @@
 
 import sys
 from importlib.metadata import version
-from importlib.util import find_spec
 
 import pytest
 from attrs import evolve
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-if find_spec("vllm") is None:
-    pytest.skip("needs vLLM: see scripts/engine-env", allow_module_level=True)
-
-from stepcheck_adapters.vllm import VLLM  # First, because it keeps vLLM off the network.
-
-# isort: split
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 
 from stepcheck import AdapterError, Config, Executor, Scenario, check
 from stepcheck.cli.scaffold import scaffold
 from stepcheck.engines.registry import find_engine
+from stepcheck.engines.target import Target
 from stepcheck.failures.known import is_in_release
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters import defects
 from stepcheck_adapters.origins import origins_of
-from stepcheck_adapters.vllm.executor import ModelExecutor
+from stepcheck_adapters.vllm import VLLM
+from stepcheck_adapters.vllm.executor import Layers, ModelExecutor
 from stepcheck_spec.events import Entered, Ran, Stepped
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.scenario import Pause, ScriptedRequest
-from tests.events import Events
+from tests.adapters.vllm.support import TIGHT, conforming, crowd, with_scheduler
 from tests.project import Project
-
-TIGHT = Config(8, 3, block_size=2, num_blocks=10, max_model_len=20, chunked_prefill=True)
 
 DEFECTS = {
     "0.27.1": {
@@ -48,25 +40,6 @@ DEFECTS = {
         "vllm-0.35.0-unwritten-prefix-hit": "kv-integrity",
     },
 }
-
-
-def crowd(**changes):
-    """Three requests with one prompt, which together outgrow the pool."""
-    requests = [
-        ScriptedRequest(id, [5, 6, 7, 8, 9], 12, priority=-index, arrives=index)
-        for index, id in enumerate("abc")
-    ]
-    return Scenario(VLLM.fit(evolve(TIGHT, **changes)), requests)
-
-
-def conforming(scenario):
-    events = Events()
-    assert play(VLLM, scenario, events).violation is None
-    return events
-
-
-def with_scheduler(scheduler):
-    return type("Custom", (VLLM,), {"scheduler_cls": scheduler})
 
 
 @pytest.mark.parametrize(("name", "rule"), DEFECTS.get(version("vllm"), {}).items())
@@ -183,7 +156,7 @@ def test_an_exception_in_the_scheduler_is_its_crash(method):
     [
         (EngineCore, "preprocess_add_request"),
         (ModelExecutor, "execute_model"),
-        (ModelExecutor, "determine_available_memory"),
+        (Layers, "determine_available_memory"),
     ],
 )
 def test_api_drift_is_no_verdict(monkeypatch, owner, name):
@@ -252,7 +225,7 @@ def test_a_core_in_its_own_process_stops_at_the_second_end_of_sequence_token():
 
 @pytest.mark.parametrize("known", VLLM.profile.known, ids=lambda known: known.scenario.stem)
 def test_each_defect_shows_on_the_releases_that_it_names_and_its_cure_mends_it(known):
-    run = check(VLLM, scenario_file.load(known.scenario))
+    run = check(VLLM, Target("vllm", VLLM).adapt(scenario_file.load(known.scenario)))
     is_named = is_in_release(known, origins_of(VLLM))
     assert (run.known == known) == is_named
 
