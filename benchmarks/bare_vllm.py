@@ -3,7 +3,7 @@
 import gc
 import time
 
-from stepcheck.workload.sender import Cost
+from stepcheck.workload.timing import Cost
 from stepcheck.workload.traffic import Workload
 from stepcheck_adapters.vllm import VLLM
 from stepcheck_adapters.vllm.front_end import core_request

@@ -11,7 +11,8 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
-from stepcheck.workload.file import Columns, load
+from stepcheck.workload.file import load
+from stepcheck.workload.formats import Hints
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.records import Config
 
@@ -84,7 +85,7 @@ def against_vllm(file: Path, workload: Workload) -> None:
 
 def azure(file: Path) -> None:
     print(f"vllm, {simulate(file, 'vllm', '--first', 2000)}", flush=True)
-    workload = load(file, Columns(), 512)
+    workload = load(file, Hints())
     # A shared machine's speed drifts, so the two sides of a ratio take turns on one core.
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     scaling(file, len(workload) // 10)

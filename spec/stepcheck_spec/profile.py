@@ -63,3 +63,5 @@ class Profile:
         default=FrozenDict(), converter=_choices, kw_only=True
     )
     """The engine's package, and those of its versions that the adapter has been tried on."""
+    defaults: Mapping[str, Scalar] = field(default=FrozenDict(), converter=mapping, kw_only=True)
+    """How the engine runs out of the box, for playing a workload: config fields, `options.NAME`."""

@@ -102,3 +102,11 @@ def test_a_workloads_baseline_still_holds_and_its_json_keeps_its_keys(project, m
     assert result.exit_code == 0, result.output
     stored = json.loads((SAMPLES / "simulation.json").read_text())
     assert keys(stored) <= keys(json.loads(result.stdout))
+
+
+def test_a_workloads_baseline_of_format_3_still_holds(monkeypatch):
+    """It pins the fingerprints of prefix ids and conversations, and the model of overlap."""
+    monkeypatch.chdir(SAMPLES.with_name("workload-baseline-3"))
+    flags = "--engine=reference", "--overlap=1", "--gate", "--baseline=baseline.json"
+    result = stepcheck("simulate", "workload.jsonl", *flags)
+    assert result.exit_code == 0, result.output

@@ -38,6 +38,11 @@ class DeepInfer(Engine):
         # A request may wait a whole interval to be voted on.
         patience=envs.DEEPINFER_PREFILL_ANY_ATTEMPT_INTERVAL + 8,
         known=KNOWN,
+        defaults={
+            "overlap": 1,
+            "options.prefill_attempt_interval": envs.DEEPINFER_PREFILL_ATTEMPT_INTERVAL,
+            "options.prefill_any_attempt_interval": envs.DEEPINFER_PREFILL_ANY_ATTEMPT_INTERVAL,
+        },
         tried_on={"deepinfer": ("0.1.0",)},
     )
 

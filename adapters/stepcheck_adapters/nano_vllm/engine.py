@@ -24,6 +24,7 @@ class NanoVLLM(Engine):
     profile = Profile(
         features={Feature.STOP_TOKEN, Feature.CHUNKED_PREFILL, Feature.PREFIX_CACHE},
         known=KNOWN,
+        defaults={"prefix_cache": True},
         tried_on={"nanovllm": ("0.2.0",)},
     )
 

@@ -53,6 +53,7 @@ class SGLang(Engine):
         options=configs.OPTIONS,
         patience=40,  # The prefill delayer may hold a prompt back for 30 steps.
         known=KNOWN,
+        defaults={"overlap": 1, "prefix_cache": True},
         tried_on={"sglang": ("1.0.1",)},
     )
 

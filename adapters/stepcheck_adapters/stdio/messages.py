@@ -58,6 +58,7 @@ class Declared:
     patience: int = field(default=Profile().patience, validator=gt(0))
     timeout: float = field(default=Profile().timeout, validator=gt(0))
     known: tuple[KnownEntry, ...] = ()
+    defaults: Mapping[str, Scalar] = FrozenDict()
 
 
 @frozen

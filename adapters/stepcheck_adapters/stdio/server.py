@@ -153,6 +153,8 @@ class Server:
 
     def _declared(self, profile: Profile) -> Message:
         declared = {name: getattr(profile, name) for name in fields_dict(Declared)}
+        if not profile.defaults:  # An earlier suite does not know this key.
+            del declared["defaults"]
         return declared | {
             "timeout": min(profile.timeout, _LONGEST_TIMEOUT),
             "known": [_entry(each, self._locate(Path(each.scenario))) for each in profile.known],

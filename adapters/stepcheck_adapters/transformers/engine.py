@@ -46,6 +46,7 @@ class Transformers(Engine):
             "streaming": (True, False),
         },
         known=KNOWN,
+        defaults={"overlap": 1, "prefix_cache": True},  # With flash attention.
         tried_on={"transformers": ("5.27.1",)},
     )
 

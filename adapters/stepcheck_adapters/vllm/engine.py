@@ -58,6 +58,7 @@ class VLLM(Engine):
         },
         options=OPTIONS,
         known=KNOWN,
+        defaults={"overlap": 1, "prefix_cache": True},
         tried_on={"vllm": ("0.27.1", *(f"0.{minor}.0" for minor in range(28, 36)))},
     )
 

@@ -1,6 +1,7 @@
 """`stepcheck simulate`: a workload through an engine, with every rule on, and what it cost."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -11,10 +12,8 @@ from attrs import evolve, fields_dict
 
 from stepcheck.cli.bar import bar
 from stepcheck.cli.options import Command, finite, override_options, record_option
-from stepcheck.engines.identity import file_name
 from stepcheck.engines.overrides import Override
 from stepcheck.explain import terminal
-from stepcheck.files import pyproject
 from stepcheck.files.errors import InputError
 from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import blaming
@@ -22,11 +21,14 @@ from stepcheck.files.outputs import RECORDING, SIMULATION, check_outputs
 from stepcheck.scenarios import scenario_file
 from stepcheck.workload import baseline, limits, plots, simulation
 from stepcheck.workload import file as workload_file
-from stepcheck.workload.comparison import Trial, comparison, describe_workload
-from stepcheck.workload.file import MICROSECONDS_IN, Columns
+from stepcheck.workload.comparison import Trial, comparison, describe_cost, describe_workload
+from stepcheck.workload.formats import PREFIX_BLOCK, Hints
+from stepcheck.workload.gate import nearest_baseline, open_gate, own_baseline
 from stepcheck.workload.reduce import reduce
-from stepcheck.workload.sender import Cost
 from stepcheck.workload.simulation import Setup
+from stepcheck.workload.times import MICROSECONDS_IN
+from stepcheck.workload.timing import Cost
+from stepcheck.workload.traffic import Workload
 
 _POSITIVE, _NATURAL = click.IntRange(1, 10**9), click.IntRange(min=0)
 _OPEN_PER_SEAT = 4
@@ -34,9 +36,9 @@ _COST = Cost()
 
 
 def _amount(
-    name: str, default: float | None, help: str, least: float = 0
+    name: str, default: float | None, help: str, least: float = 0, most: float = 1e6
 ) -> Callable[[Command], Command]:
-    kind = click.FloatRange(least, 1e6)
+    kind = click.FloatRange(least, most)
     return click.option(name, default=default, type=kind, callback=finite, help=help)
 
 
@@ -50,12 +52,18 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
 
 
 _FILE = _together(
-    click.option("--prompt-column", metavar="NAME", help="The prompt's length."),
+    click.option("--prompt-column", metavar="NAME", help="The prompt's length. A+B adds two up."),
     click.option("--output-column", metavar="NAME", help="The output's length."),
     click.option("--time-column", metavar="NAME", help="The arrival, as a date or a number."),
     click.option("--time-unit", type=click.Choice(list(MICROSECONDS_IN)), help="Of such numbers."),
+    click.option("--day-first/--month-first", default=None, help="For dates such as 01/02/2026."),
+    _amount("--rate", None, "In place of times, so many arrivals a second.", least=1e-6),
+    click.option("--all-at-once", is_flag=True, help="In place of times, all arrive together."),
     click.option("--prefix-column", metavar="NAME", help="A list of ids of prompt blocks."),
-    click.option("--prefix-block", default=512, type=_POSITIVE, help="Tokens for each such id."),
+    click.option("--prefix-block", type=_POSITIVE, help=f"Tokens an id. Usually {PREFIX_BLOCK}."),
+    click.option("--session-column", metavar="NAME", help="What a conversation's turns share."),
+    click.option("--history/--no-history", default=None, help="Add earlier turns to a prompt."),
+    click.option("--run", type=_POSITIVE, metavar="N", help="Of a benchmark's several results."),
     click.option("--first", type=_POSITIVE, metavar="N", help="Play only the first N requests."),
     _amount("--speed", 1, "Make requests arrive this many times as fast.", least=1e-6),
 )
@@ -66,8 +74,10 @@ _LIMITS = _together(
     click.option("--num-blocks", type=_POSITIVE, help=f"By default {limits.POOL_TOKENS} tokens."),
     click.option("--max-model-len", type=_POSITIVE, help="By default it fits every request."),
     click.option("--chunked-prefill/--no-chunked-prefill", default=None, help="On if declared."),
-    click.option("--prefix-cache/--no-prefix-cache", default=None, help="On if prompts share."),
-    click.option("--overlap", type=_NATURAL, help="Batches launched ahead."),
+    click.option("--prefix-cache/--no-prefix-cache", default=None, help="Reuse shared prefixes."),
+    click.option(
+        "--overlap", type=_NATURAL, help="Batches launched ahead. By default the engine's."
+    ),
     click.option("--draft-tokens", type=_NATURAL, help="Drafts for each decode."),
     click.option("--ranks", type=_POSITIVE, help="They take requests in turn."),
     click.option("--concurrency", type=_POSITIVE, help="Open requests. By default 4 a seat."),
@@ -76,6 +86,8 @@ _COSTS = _together(
     _amount("--batch-ms", _COST.batch_ms, "The modelled time of any batch.", least=1e-3),
     _amount("--token-ms", _COST.token_ms, "More for each token in it."),
     _amount("--context-ms", _COST.context_ms, "More for each position that a row reads."),
+    _amount("--host-ms", None, "The part of --batch-ms that overlap can hide. By default a tenth."),
+    _amount("--draft-acceptance", _COST.draft_acceptance, "The share of right drafts.", most=1),
 )
 
 
@@ -86,6 +98,7 @@ _COSTS = _together(
 @click.option("--html", "page", metavar="OUT", type=Path, help="Also write a report with plots.")
 @record_option
 @click.option("--gate", is_flag=True, help="Fail if a figure is worse than the baseline's.")
+@click.option("--baseline", "against", metavar="FILE", type=Path, help="With --gate, which one.")
 @click.option("--accept", is_flag=True, help="Write the figures into the baseline.")
 @_amount(
     "--tolerance", None, f"With --accept, the share of slack. By default {baseline.TOLERANCE}."
@@ -102,29 +115,35 @@ def simulate(
     page: Path | None,
     record: Path | None,
     gate: bool,
+    against: Path | None,
     accept: bool,
     tolerance: float | None,
     **flags: Any,
 ) -> None:
-    """Play the workload in FILE: Azure, Mooncake, Vidur, or any CSV or JSON Lines."""
+    """Play the workload in FILE: a public trace, a benchmark's result, or a log in CSV or JSON."""
     labels = list(dict.fromkeys(engines))
     if record and len(labels) > 1:
         raise InputError("--record takes one engine")
     if (gate and accept) or (tolerance is not None and not accept):
         raise InputError("give either --gate, or --accept with or without --tolerance")
+    if against and not gate:
+        raise InputError("--baseline goes with --gate")
     check_outputs([(page, SIMULATION), (record, RECORDING)], file)
     may_fit = len(labels) > 1 if fit is None else fit
     plans = list(_plans(file, labels, python, may_fit, flags))
-    gates = [gate and baseline.load_for(_baseline(each, file), setup) for each, setup, _ in plans]
+    gates = [
+        open_gate(against or nearest_baseline(override, file), override, setup) if gate else None
+        for override, setup, _ in plans
+    ]
     for override, setup, _ in plans if accept else ():
-        baseline.refuse_anothers(_baseline(override, file), file, setup)
-    trials = [_try(*plan, record) for plan in plans]
-    for index, (trial, accepted) in enumerate(zip(trials, gates, strict=True)):
-        if (figures := trial.simulation.figures) and accepted:
-            trials[index] = evolve(trial, regressions=list(accepted.regressions(figures)))
+        baseline.refuse_anothers(own_baseline(override, file), setup)
+    trials = [evolve(_try(*plan, record), gate=own) for plan, own in zip(plans, gates, strict=True)]
+    for index, trial in enumerate(trials):
+        if (figures := trial.simulation.figures) and trial.gate:
+            trials[index] = evolve(trial, regressions=trial.gate.regressions(figures))
         elif figures and accept:
-            path = _baseline(trial.override, file)
-            baseline.save(path, file, trial.setup, figures, _tolerance(path, tolerance))
+            path = own_baseline(trial.override, file)
+            baseline.save(path, trial.override.target.name, trial.setup, figures, tolerance)
             click.echo(f"Wrote {path}", err=True)
     for line in (json.dumps(each.to_json()) for each in trials) if as_json else _text(trials):
         click.echo(line)
@@ -139,17 +158,31 @@ def _plans(
     file: Path, labels: list[str], python: str | None, may_fit: bool, flags: dict[str, Any]
 ) -> Iterator[tuple[Override, Setup, list[str]]]:
     """Takes from `flags` all that is no config field."""
-    roles = (flags.pop(f"{role}_column") for role in ("prompt", "output", "time", "prefix"))
-    columns = Columns(*roles, time_unit=flags.pop("time_unit"))  # type: ignore[misc]
-    whole = workload_file.load(file, columns, flags.pop("prefix_block"))
-    workload = whole.part(flags.pop("first"), flags.pop("speed"))
-    cost = Cost(**{name: flags.pop(name) for name in fields_dict(Cost)})
+    cost, workload = _cost(flags), _workload(file, flags)
     concurrency = flags.pop("concurrency")
     for label in labels:
         override = Override.named(label, Path.cwd(), python)
         config, changes = limits.configure(override, workload, flags, may_fit)
         usual = _OPEN_PER_SEAT * config.max_batch_requests * config.ranks
         yield override, Setup(workload, config, cost, concurrency or usual), changes
+
+
+def _cost(flags: dict[str, Any]) -> Cost:
+    given = {name: flags.pop(name) for name in fields_dict(Cost)}
+    cost = Cost(**{name: value for name, value in given.items() if value is not None})
+    if cost.host_ms > cost.batch_ms:
+        raise InputError(f"--host-ms is a part of --batch-ms, which is only {cost.batch_ms:g}")
+    return cost
+
+
+def _workload(file: Path, flags: dict[str, Any]) -> Workload:
+    hints = Hints(**{name: flags.pop(name) for name in fields_dict(Hints)})
+    all_at_once = flags.pop("all_at_once")
+    if sum(map(bool, (hints.time_column or hints.time_unit, hints.rate, all_at_once))) > 1:
+        raise InputError("give only one of --rate, --all-at-once, and --time-column or --time-unit")
+    if all_at_once:
+        hints = evolve(hints, rate=math.inf)
+    return workload_file.load(file, hints, flags.pop("first")).at_speed(flags.pop("speed"))
 
 
 def _try(override: Override, setup: Setup, changes: list[str], record: Path | None) -> Trial:
@@ -168,23 +201,9 @@ def _try(override: Override, setup: Setup, changes: list[str], record: Path | No
     return evolve(trial, finding=finding, scenario=path)
 
 
-def _baseline(override: Override, workload: Path) -> Path:
-    project = pyproject.find(Path.cwd())
-    home = (project.parent if project else Path.cwd()) / "conformance" / "baseline"
-    name = f"{file_name(workload.name)}.json"
-    paths = [home / folder / "workloads" / name for folder in override.folder_names]
-    return next(filter(Path.exists, paths), paths[0])
-
-
-def _tolerance(path: Path, given: float | None) -> float:
-    if given is not None:
-        return given
-    return baseline.load(path).tolerance if path.exists() else baseline.TOLERANCE
-
-
 def _text(trials: Sequence[Trial]) -> Iterator[str]:
-    size, cost = describe_workload(trials[0].setup)
-    yield size
+    cost = describe_cost(trials[0].setup)
+    yield from describe_workload(trials[0].setup)
     yield from (line for trial in trials for line in trial.preface())
     if rows := comparison(trials):
         yield f"\n{terminal.figures([trial.override.label for trial in trials], rows)}\n{cost}\n"

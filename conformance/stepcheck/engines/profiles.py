@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 
+from stepcheck.scenarios.differences import RANGED
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import unknown
 from stepcheck_spec.profile import Known, Profile
@@ -45,6 +46,11 @@ def profile_problems(profile: Profile) -> Iterator[str]:
     for option, values in profile.options.items():
         if not values or not all(isinstance(value, Scalar) for value in values):
             yield f"the option {option!r} needs one or more values, each a JSON scalar"
+    for name in profile.defaults:
+        if name not in RANGED and not name.startswith("options."):
+            yield unknown(
+                "default", name, [*RANGED, *(f"options.{key}" for key in profile.options)]
+            )
     if profile.patience < 1 or profile.timeout <= 0:
         yield "patience and timeout must be above 0"
     if profile.patience > MAX_PATIENCE:

@@ -37,7 +37,7 @@ def read(path: Path) -> bytes:
 
 
 def parse(content: bytes) -> Any:
-    return json.loads(content, object_pairs_hook=_without_repeats)
+    return json.loads(content, object_pairs_hook=without_repeats)
 
 
 def body(data: Any, what: str, version: int) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def require(condition: bool, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     data: dict[str, Any] = {}
     for key, value in pairs:
         require(key not in data, f"the key {key!r} appears twice in one object")

@@ -29,6 +29,7 @@ from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 from stepcheck_spec.rules.base import Violation
@@ -36,6 +37,7 @@ from stepcheck_spec.scenario import Scenario
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Answer = Callable[[Batch, Ledger], tuple[Sampled, ...]]
 
 _STEPS_PER_TOKEN_AT_MOST, _STEPS_BETWEEN_LOOKS = 100, 1024
 """When a run that has gone on past a violation is given up as endless."""
@@ -106,9 +108,10 @@ def serve(
     client: Client,
     *observers: Observer,
     terms: Terms = IN_FULL,
+    answer: Answer = model.answer,
 ) -> Outcome:
     """Raises `AdapterError` for a set-up fault. An engine that hangs will hang the caller."""
-    run = _Run(engine, config, observers, terms)
+    run = _Run(engine, config, observers, terms, answer)
     run.play(client)
     return outcome_of(run.checker, served=run.served, cut=run.cut)
 
@@ -130,11 +133,17 @@ class _Run(Executor):
     """Everything around the engine: it speaks for the client, and plays the model."""
 
     def __init__(
-        self, engine: type[Engine], config: Config, observers: Sequence[Observer], terms: Terms
+        self,
+        engine: type[Engine],
+        config: Config,
+        observers: Sequence[Observer],
+        terms: Terms,
+        answer: Answer,
     ) -> None:
         self.checker = new_checker(engine, config, terms)
         self.served = self.cut = False
         self._terms = terms
+        self._answer = answer
         self._started = 0.0
         self._ledger = self.checker.ledger
         self._engine = engine
@@ -148,7 +157,7 @@ class _Run(Executor):
         with self._lock:
             try:
                 batch = self._aliases.batch(batch)
-                results = model.answer(batch, self._ledger)
+                results = self._answer(batch, self._ledger)
             except Exception as error:
                 raise self._malformed(batch, error) from error
             self._emit(Ran(batch, results))

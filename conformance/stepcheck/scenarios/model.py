@@ -10,6 +10,9 @@ from stepcheck_spec.records import Batch, Sampled
 
 VOCABULARY = (2, 3, 4, 5)
 """So small that one request's outputs often continue another's prompt."""
+DRAFT_ACCEPTANCE = 5 / 8
+_DRAWS = 2**35
+"""A digest's remainder by this decides whether a draft is right."""
 _ALONE = {token: Sampled((token,)) for token in VOCABULARY}
 
 
@@ -27,20 +30,22 @@ def continuation(namespace: str | None, prompt: tuple[int, ...], count: int) -> 
     return tuple(tokens)
 
 
-def answer(batch: Batch, ledger: Ledger) -> tuple[Sampled, ...]:
+def answer(
+    batch: Batch, ledger: Ledger, acceptance: float = DRAFT_ACCEPTANCE
+) -> tuple[Sampled, ...]:
     """One result per row, for a row that makes no sense too."""
     wanted = ledger.config.draft_tokens
     results = [Sampled(VOCABULARY[:1], VOCABULARY[:1] * wanted)] * len(batch.rows)
     for checked in ledger.examine(batch).rows:
         digest = checked.tracked.history.digests[checked.own_end - 1]
         if wanted or checked.row.num_drafts:
-            results[checked.index] = _with_drafts(checked, digest, wanted)
+            results[checked.index] = _with_drafts(checked, digest, wanted, acceptance)
         else:
             results[checked.index] = _ALONE[next_token(digest)]
     return tuple(results)
 
 
-def _with_drafts(checked: CheckedRow, digest: int, wanted: int) -> Sampled:
+def _with_drafts(checked: CheckedRow, digest: int, wanted: int, acceptance: float) -> Sampled:
     row, position = checked.row, checked.own_end
     tokens = [next_token(digest)]
     for draft in row.tokens[position - row.start :]:
@@ -49,16 +54,18 @@ def _with_drafts(checked: CheckedRow, digest: int, wanted: int) -> Sampled:
         digest = digests.extend(digest, position, draft)
         position += 1
         tokens.append(next_token(digest))
-    return Sampled(tuple(tokens), _propose(digest, position, tokens[-1], wanted) if wanted else ())
+    return Sampled(tuple(tokens), _propose(digest, position, tokens[-1], wanted, acceptance))
 
 
-def _propose(digest: int, position: int, token: int, count: int) -> tuple[int, ...]:
-    """Drafts to follow `token`. Each is right five times in eight."""
+def _propose(
+    digest: int, position: int, token: int, count: int, acceptance: float
+) -> tuple[int, ...]:
+    """Drafts to follow `token`. Each is right with the chance `acceptance`."""
     drafts = []
     for at in range(position, position + count):
         digest = digests.extend(digest, at, token)
         token = next_token(digest)
-        if (digest >> 32) % 8 >= 5:
+        if digest % _DRAWS >= acceptance * _DRAWS:
             token ^= 1
         drafts.append(token)
     return tuple(drafts)

@@ -1,8 +1,8 @@
-"""A baseline's figures for one workload, which a scheduler may not fall behind."""
+"""The file that has the accepted figures for one workload, and what they were taken under."""
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,41 +12,44 @@ from stepcheck.files import json_file
 from stepcheck.files.errors import InputError
 from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import require
-from stepcheck.workload.figures import BETTER, Figures, spell
+from stepcheck.workload.figures import BETTER, Figures
 from stepcheck.workload.simulation import Setup
 from stepcheck_spec.errors import unknown
 from stepcheck_spec.plain import fields_of, read, without_defaults
 
-FORMAT = 2
+FORMAT = 3
 TOLERANCE = 0.05
+TRAFFIC = "workload", "sharing"
+"""The keys of a setup that are fingerprints. Formats 1 and 2 have only the first."""
 _GATED = [name for name, direction in BETTER.items() if direction]
 
 
-@frozen
+@frozen(kw_only=True)
 class Accepted:
-    setup: Mapping[str, object]
-    """What the figures were measured under. Under anything else they mean nothing."""
-    tolerance: float
-    figures: Mapping[str, Any]
+    format: int
+    engine: str = ""
+    """Its name, without settings. Formats 1 and 2 do not say."""
     file: str = ""
     """The workload, from the baseline's own folder. Format 1 does not say."""
+    traffic: str = ""
+    """In words. Formats 1 and 2 do not say."""
+    setup: Mapping[str, object]
+    tolerance: float
+    figures: Mapping[str, Any]
 
-    def regressions(self, figures: Figures) -> Iterator[str]:
-        for name, before in self.figures.items():
-            now = getattr(figures, name)
-            if before is None:
-                continue
-            if now is None or (before - now) * BETTER[name] > self.tolerance * before:
-                was = f"the baseline has {spell(name, before)}"
-                yield f"{name} is {spell(name, now)}, and {was}, within {self.tolerance:.1%}"
+    def other_traffic(self, setup: Setup) -> str | None:
+        """The first of the fingerprints that differs."""
+        now = describe(setup)
+        known = TRAFFIC if self.format == FORMAT else TRAFFIC[:1]
+        return next((key for key in known if self.setup.get(key) != now[key]), None)
 
 
-def refuse_anothers(path: Path, workload: Path, setup: Setup) -> None:
+def refuse_anothers(path: Path, setup: Setup) -> None:
     """Two workloads in different folders may have one name, and so one place for a baseline."""
     if not path.exists():
         return
-    accepted = load(path)
-    if accepted.setup.get("workload") == setup.workload.fingerprint:
+    accepted, workload = load(path), setup.workload.path
+    if not accepted.other_traffic(setup):
         return
     other = path.parent / accepted.file
     if accepted.file and not (other.exists() and not other.samefile(workload)):
@@ -57,19 +60,29 @@ def refuse_anothers(path: Path, workload: Path, setup: Setup) -> None:
     )
 
 
-def save(path: Path, workload: Path, setup: Setup, figures: Figures, tolerance: float) -> None:
-    values = {name: getattr(figures, name) for name in _GATED}
-    file = os.path.relpath(workload.resolve(), path.parent.resolve())
-    stored = {"format": FORMAT, **asdict(Accepted(_describe(setup), tolerance, values, file))}
+def save(path: Path, engine: str, setup: Setup, figures: Figures, tolerance: float | None) -> None:
+    """Without a tolerance, it keeps that of the baseline that it replaces."""
+    if tolerance is None:
+        tolerance = load(path).tolerance if path.exists() else TOLERANCE
+    accepted = Accepted(
+        format=FORMAT,
+        engine=engine,
+        file=os.path.relpath(setup.workload.path.resolve(), path.parent.resolve()),
+        traffic=setup.workload.describe(),
+        setup=describe(setup),
+        tolerance=tolerance,
+        figures={name: getattr(figures, name) for name in _GATED},
+    )
     with json_file.blaming(path):
-        write_atomically(path, json.dumps(stored, indent=2) + "\n")
+        write_atomically(path, json.dumps(asdict(accepted), indent=2) + "\n")
 
 
 def load(path: Path) -> Accepted:
     if not path.exists():
         raise InputError(f"there is no baseline at {path}; --accept writes one")
     with json_file.blaming(path):
-        data = json_file.body(json_file.parse(json_file.read(path)), "a baseline", FORMAT)
+        data = json_file.parse(json_file.read(path))
+        json_file.body(data, "a baseline", FORMAT)
         accepted = read(Accepted, data)
         require(accepted.tolerance >= 0, "the tolerance is a number, such as 0.05")
         require(bool(accepted.figures), "it has no figure")
@@ -79,22 +92,12 @@ def load(path: Path) -> Accepted:
     return accepted
 
 
-def load_for(path: Path, setup: Setup) -> Accepted:
-    accepted, now = load(path), _describe(setup)
-    for key in {**accepted.setup, **now}:
-        if accepted.setup.get(key) != now.get(key):
-            raise InputError(
-                f"{path} was accepted with {key} {accepted.setup.get(key)!r:.80}, and this run has "
-                f"{now.get(key)!r:.80}; --accept replaces it"
-            )
-    return accepted
-
-
-def _describe(setup: Setup) -> dict[str, Any]:
-    traffic = {"workload": setup.workload.fingerprint, "concurrency": setup.concurrency}
+def describe(setup: Setup) -> dict[str, Any]:
+    fingerprints = setup.workload.fingerprint, setup.workload.sharing_fingerprint
+    traffic = dict(zip(TRAFFIC, fingerprints, strict=True))
     # A later feature's key is there only while it is used, so that older baselines still compare.
     config: dict[str, Any] = fields_of(setup.config) | without_defaults(setup.config)
-    return traffic | config | asdict(setup.cost)
+    return traffic | {"concurrency": setup.concurrency} | config | asdict(setup.cost)
 
 
 def _is_amount(value: object) -> bool:

@@ -9,9 +9,10 @@ from attrs import asdict, frozen
 from stepcheck.engines.overrides import Override
 from stepcheck.explain import story
 from stepcheck.failures.findings import Finding
-from stepcheck.files.errors import printable
+from stepcheck.files.errors import one_line, printable
 from stepcheck.run.caveats import caveats, unexercised
 from stepcheck.search.results import replay_command
+from stepcheck.workload.gate import Gate
 from stepcheck.workload.simulation import Setup, Simulation
 from stepcheck_spec.plain import fields_of
 
@@ -28,6 +29,7 @@ class Trial:
     finding: Finding | None = None
     """The violation, cut down."""
     scenario: Path | None = None
+    gate: Gate | None = None
     regressions: Sequence[str] = ()
 
     @property
@@ -54,7 +56,10 @@ class Trial:
             yield f"{label} stopped at step {outcome.steps}, before the workload's end.{told}"
         else:
             yield f"{label} conforms.{told}"
-        yield from (f"{label} has got worse: {each}." for each in self.regressions)
+        if self.gate and self.simulation.figures:
+            yield from map(one_line, self.gate.differences(self.simulation.figures))
+            worse = "is worse with these settings" if self.gate.settings else "has got worse"
+            yield from (f"{label} {worse}: {each}." for each in self.regressions)
 
     def to_json(self) -> dict[str, Any]:
         outcome, figures = self.simulation.outcome, self.simulation.figures
@@ -67,8 +72,10 @@ class Trial:
             "violation": broken and {key: getattr(broken, key) for key in _OF_A_VIOLATION},
             "scenario": self.scenario and str(self.scenario),
             "regressions": list(self.regressions),
+            "gate": self.gate and self.gate.to_json(),
             "waived": sorted(outcome.waived),
             "not_exercised": unexercised(outcome, self.override.target.profile),
+            "workload": self.setup.workload.to_json(),
             "config": fields_of(self.setup.config),
             "cost": asdict(self.setup.cost),
             "concurrency": self.setup.concurrency,
@@ -99,14 +106,13 @@ def _brief(told: str) -> str:
     )
 
 
-def describe_workload(setup: Setup) -> Iterator[str]:
-    workload, cost = setup.workload, setup.cost
-    span = f"over {workload.arrivals[-1]:,.1f} s" if workload.arrivals[-1] else "all at once"
-    yield f"{len(workload):,} requests, arriving {span}."
-    yield (
-        f"* Modelled, not measured: a batch takes {cost.batch_ms:g} ms, plus {cost.token_ms:g} ms "
-        f"a token, plus {cost.context_ms * 1e6:g} ns a position read."
-    )
+def describe_workload(setup: Setup) -> list[str]:
+    sentences = [f"{setup.workload.describe()}.", *setup.workload.reading.sentences()]
+    return list(map(one_line, sentences))
+
+
+def describe_cost(setup: Setup) -> str:
+    return f"* Modelled, not measured: {setup.cost.describe()}"
 
 
 def comparison(trials: Sequence[Trial]) -> dict[str, list[str]]:

@@ -1,179 +1,224 @@
-"""Reading a workload: when each request arrives, how long it is, and what it shares."""
+"""Reading a workload: when each request arrives, how long it is, and what it shares.
 
+A file is read rightly, or refused with the cause and the flag that settles it. Its lines become a
+table, a format says which column has what, and each row becomes an entry. This module keeps the
+earliest entries, and puts them together.
+"""
+
+import math
 import re
 from array import array
-from hashlib import blake2b
+from bisect import bisect
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from random import Random
 
 import numpy as np
-from attrs import astuple, evolve, frozen
 
 from stepcheck.files.errors import InputError
 from stepcheck.files.json_file import blaming, require
-from stepcheck.workload import table
-from stepcheck.workload.table import Table, key
+from stepcheck.workload import formats, json_table, lines, table
+from stepcheck.workload.conversations import link
+from stepcheck.workload.entries import Entries, Entry
+from stepcheck.workload.formats import Hints
+from stepcheck.workload.reading import Reading
+from stepcheck.workload.table import Table
 from stepcheck.workload.traffic import Workload
-from stepcheck.workload.values import Dates, number
+from stepcheck.workload.values import number
 
-MAX_LENGTH = 2_000_000
-MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-
-
-@frozen
-class Columns:
-    """Where a file has what. None leaves it to the format."""
-
-    prompt: str | None = None
-    output: str | None = None
-    time: str | None = None
-    prefix: str | None = None
-    time_unit: str | None = None
-
-    @property
-    def keys(self) -> list[str]:
-        return [key(name) for name in astuple(self)[:4] if name]
+LOOKAHEAD = 50_000
+"""If so many further rows of a large file all come later, its start is taken to be its earliest."""
+_HEADER_WITHIN = 20
+_SECONDS_IN_A_YEAR = 365 * 86_400
+_MOST_YEARS = 10
 
 
-FORMATS = {
-    "Azure": Columns("ContextTokens", "GeneratedTokens", "TIMESTAMP"),
-    "Mooncake": Columns("input_length", "output_length", "timestamp", "hash_ids", "ms"),
-    "Vidur": Columns("num_prefill_tokens", "num_decode_tokens", "arrived_at", None, "s"),
-}
+def load(path: Path, hints: Hints, first: int | None = None) -> Workload:
+    """All of its requests, or the earliest so many."""
+    is_large = lines.is_too_large(path)
+    if is_large and not first:
+        raise InputError(f"{path}: {lines.TOO_LARGE}")
+    reader = _Reader(path, hints, _table(path, hints))
+    with blaming(path):
+        reader.read(first, may_stop=is_large or not path.is_file())
+        return reader.workload(first)
 
 
-def load(path: Path, named: Columns, prefix_block: int) -> Workload:
-    wanted = {name for columns in (named, *FORMATS.values()) for name in columns.keys}
-    cells = table.read(path, wanted)
-    with blaming(f"{path}, line {cells.header_line}"):
-        columns = _choose(named, cells.columns)
-    reader = _Reader(columns, cells, prefix_block)
-    for line, row in cells.rows:
-        try:
-            reader.add(line, row)
-        except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}") from error
-    if not reader.lines:
-        raise InputError(f"{path}: there is no request under the header")
-    return reader.workload(path)
-
-
-def _choose(named: Columns, present: list[str]) -> Columns:
-    """The format whose lengths the file has, amended by the columns that the user named."""
-    name = max(FORMATS, key=lambda each: len({*FORMATS[each].keys[:2]} & {*present}))
-    base = FORMATS[name] if {*FORMATS[name].keys[:2]} & {*present} else Columns()
-    if base.prefix and key(base.prefix) not in present:
-        base = evolve(base, prefix=None)
-    if named.time and key(named.time) != key(base.time or ""):
-        base = evolve(base, time_unit=None)
-    if name == "Vidur" and key(base.time or "") not in present:
-        base = evolve(base, time=None)
-    chosen = Columns(
-        *(own or usual for own, usual in zip(astuple(named), astuple(base), strict=True))
-    )
-    has = f"it has {', '.join(filter(None, present)):.200}"
-    for role in ("prompt", "output", "time", "prefix"):
-        column, flag = getattr(chosen, role), f"--{role}-column"
-        if column:
-            require(key(column) in present, f"there is no column {column!r} ({has}); use {flag}")
-        else:
-            require(role in ("time", "prefix"), f"no known format ({has}); use {flag}")
-    for column in () if chosen.time else present:
-        timely = any(word in column for word in ("arriv", "timestamp"))
-        require(not timely, f"if {column!r:.40} has the arrival times, use --time-column")
-    return chosen
+def _table(path: Path, hints: Hints) -> Table:
+    rest, wanted = lines.read(path), formats.wanted(hints)
+    top: list[lines.Line] = []
+    telling, may_be_json = 0, True
+    for line in rest:
+        if may_be_json and re.match(r"\s*(\{|\[\s*(\{|\]|$))", line[1]):
+            return json_table.read(path, chain([line], rest), wanted, hints.run)
+        may_be_json &= "}" not in line[1]  # No title, but perhaps a damaged request.
+        telling += table.says_something(line[1])
+        if telling:
+            top.append(line)
+        if telling == _HEADER_WITHIN:
+            break
+    if not top:
+        raise InputError(f"{path}: the file is empty")
+    return table.delimited(path, top, rest, wanted)
 
 
 class _Reader:
-    def __init__(self, columns: Columns, cells: Table, prefix_block: int) -> None:
-        self.lines = array("q")
-        self._columns, self._separator, self._prefix_block = columns, cells.separator, prefix_block
-        self._keys = {name: key(name) for name in astuple(columns)[:4] if name}
-        self._prompts, self._outputs = array("q"), array("q")
-        self._numbers, self._dates, self._calendar = array("d"), list[str](), Dates()
-        self._ids, self._id_counts = array("q"), array("q")
+    def __init__(self, path: Path, hints: Hints, cells: Table) -> None:
+        self._path, self._hints, self._table = path, hints, cells
+        with blaming(f"{path}, line {cells.header_line}"):
+            self._layout = formats.choose(hints, cells)
+        self._entries = Entries(self._layout, hints, cells.separator)
+        self._kept: list[Entry] = []
+        self._failed = array("q")
+        """The places of the rows that are left out."""
+        self._is_part = False
+        self._stopped_at: int | None = None
 
-    def add(self, line: int, row: dict[str, Any]) -> None:
-        columns = self._columns
-        assert columns.prompt and columns.output
-        self.lines.append(line)
-        self._prompts.append(self._length(columns.prompt, row))
-        self._outputs.append(self._length(columns.output, row))
-        if columns.time:
-            self._add_time(columns.time, self._cell(columns.time, row))
-        ids = self._prefix(columns.prefix, row) if columns.prefix else []
-        self._ids.extend(ids)
-        self._id_counts.append(len(ids))
+    def read(self, first: int | None, may_stop: bool) -> None:
+        """With `first`, later entries are dropped as it goes, so memory stays small."""
+        times, kept = self._entries.times, self._kept
+        room = 2 * first + LOOKAHEAD if first else math.inf
+        for place, (line, cells) in enumerate(self._table.rows):
+            try:
+                entry = self._entries.read(place, line, cells)
+            except ValueError as error:
+                raise InputError(f"{self._path}, line {line}: {error}") from error
+            if not entry:
+                self._failed.append(place)
+                continue
+            kept.append(entry)
+            if len(kept) > lines.MAX_LINES:
+                self._require_clear_dates()
+                raise ValueError(f"at most {lines.MAX_LINES:,} requests can be played")
+            if len(kept) >= room and not (times and times.dates.doubt):
+                earliest, read = self._order()[:first], len(kept)
+                kept[:], self._is_part = [kept[index] for index in earliest], True
+                if may_stop and earliest.max() < read - LOOKAHEAD:
+                    self._stopped_at = line
+                    return
+                may_stop = False  # The rows are not in order, so the earliest may be anywhere.
 
-    def workload(self, path: Path) -> Workload:
-        times = self._microseconds(path)
-        order = np.argsort(times, kind="stable")
-        counts = np.array(self._id_counts)
-        return Workload(
-            path,
-            lines=np.array(self.lines)[order],
-            arrivals=np.round(times[order] - times.min()) / 1e6,
-            prompts=np.array(self._prompts)[order],
-            outputs=np.array(self._outputs)[order],
-            first_segments=(counts.cumsum() - counts)[order],
-            segment_counts=counts[order],
-            segments=np.unique(np.array(self._ids, dtype=np.int64), return_inverse=True)[1],
-            segment_length=self._prefix_block,
-        )
-
-    def _cell(self, column: str, row: dict[str, Any]) -> Any:
-        cell = row.get(self._keys[column])
-        require(cell not in (None, ""), f"{column} is missing")
-        return cell
-
-    def _length(self, column: str, row: dict[str, Any]) -> int:
-        cell = self._cell(column, row)
-        value = number(cell, self._separator, whole=True)
-        if value is None or not value.is_integer() or not 1 <= value <= MAX_LENGTH:
-            expected = f"a whole number from 1 to {MAX_LENGTH:,}"
-            raise ValueError(f"{column} is {cell!r:.40}, and must be {expected}")
-        return int(value)
-
-    def _add_time(self, column: str, cell: Any) -> None:
-        if (value := number(cell, self._separator, whole=False)) is not None:
-            require(abs(value) < 1e20, f"{column} is {cell!r:.40}, which is no time")
-            self._numbers.append(value)
+    def workload(self, first: int | None) -> Workload:
+        hints, layout = self._hints, self._layout
+        if not self._kept:
+            require(not self._failed, f"no row has tokens in {layout.output}; use --output-column")
+            raise ValueError("there is no request under the header")
+        self._require_clear_dates()
+        order = self._order()[:first]
+        self._is_part |= len(order) < len(self._kept)
+        entries = [self._kept[index] for index in order]
+        turns = link(self._path, entries, hints.history, layout.prefix_block)
+        rate = None if layout.time else self._rate(int(turns.conversations.max()) + 1)
+        if rate:
+            delays = np.array([entry.since_stamp for entry in entries]) * 1e3
+            times = _at_random(turns.conversations, rate) + delays
         else:
-            require(isinstance(cell, str), f"{column} is {cell!r:.40}, which is no time")
-            self._calendar.survey(cell)
-            self._dates.append(cell.strip())
-        if self._numbers and self._dates:
-            raise ValueError(f"{column} is {cell!r:.40}, unlike the times above it")
-        require(
-            not self._numbers or bool(self._columns.time_unit),
-            f"{column} is the number {cell!r:.40}; give its unit with --time-unit",
+            times = self._microseconds()[order]
+        arrivals = np.round(times - times.min()) / 1e6
+        self._require_credible(arrivals, entries)
+        counts = np.array([len(entry.ids) // array("q").itemsize for entry in entries])
+        return Workload(
+            self._path,
+            self._reading(entries, rate, turns.history),
+            lines=np.array([entry.line for entry in entries]),
+            arrivals=arrivals,
+            prompts=turns.prompts,
+            outputs=np.array([entry.output for entry in entries]),
+            first_segments=counts.cumsum() - counts,
+            segment_counts=counts,
+            segments=_numbered(np.frombuffer(b"".join(entry.ids for entry in entries), np.int64)),
+            segment_length=layout.prefix_block,
+            previous=turns.previous,
+            delays=np.array([entry.delay for entry in entries]) / 1e3,
+            conversations=turns.conversations,
         )
 
-    def _microseconds(self, path: Path) -> np.ndarray:
-        if self._numbers:
-            numbers = np.array(self._numbers)
-            unit = MICROSECONDS_IN[self._columns.time_unit or "s"]
-            return np.asarray((numbers - numbers.min()) * unit)
-        times = np.zeros(len(self.lines), dtype=np.int64)
-        try:
-            for index, text in enumerate(self._dates):
-                times[index] = self._calendar.microseconds(text)
-        except ValueError as error:
-            raise InputError(f"{path}, line {self.lines[index]}: {error}") from error
-        return times
+    def _microseconds(self) -> np.ndarray:
+        if not (times := self._entries.times):
+            return np.zeros(len(self._kept))
+        delays = np.array([entry.since_stamp for entry in self._kept]) * 1e3
+        return np.asarray(times.microseconds([entry.stamp for entry in self._kept]) + delays)
 
-    def _prefix(self, column: str, row: dict[str, Any]) -> list[int]:
-        ids = self._cell(column, row)
-        if isinstance(ids, str):
-            ids = re.findall(r"[^\s,;|\[\]'\"]+", ids)
-        listed = isinstance(ids, list) and all(type(each) in (int, float, str) for each in ids)
-        require(listed, f"{column} must be a list of ids")
-        length, size = self._prompts[-1], self._prefix_block
+    def _order(self) -> np.ndarray:
+        return np.argsort(self._microseconds(), kind="stable")
+
+    def _rate(self, conversations: int) -> float:
+        """For a file without times. A benchmark's result says at what rate it was run."""
+        summary = self._table.summary
+        if self._hints.rate or conversations == 1:
+            return self._hints.rate or math.inf
+        advice = "use --time-column, --rate N for so many requests a second, or --all-at-once"
+        if limit := summary.get("maxconcurrency"):
+            raise ValueError(
+                f"this benchmark kept at most {limit!r:.20} requests open, and did not save their "
+                f"times; use --all-at-once or --rate N, with --concurrency {limit!r:.20}"
+            )
+        stated = summary.get("requestrate")
+        rate = math.inf if stated in ("inf", math.inf) else number(stated, None, whole=False)
+        if rate is None or rate <= 0:
+            columns = formats.listed(self._table.columns)
+            raise ValueError(f"no column is known to have the arrival times ({columns}); {advice}")
+        return rate
+
+    def _require_clear_dates(self) -> None:
+        if self._entries.times and (doubt := self._entries.times.dates.doubt):
+            raise InputError(
+                f"{self._path}, line {doubt[0]}: {doubt[1]!r:.40} may have the day or the month "
+                "first; use --day-first or --month-first"
+            )
+
+    def _require_credible(self, arrivals: np.ndarray, entries: list[Entry]) -> None:
+        """A log may write the start of 1970, or of the year 1, for a time that it lacks."""
+        years = arrivals.max() / _SECONDS_IN_A_YEAR
         require(
-            len(ids) in (0, length // size, -(-length // size)),
-            f"{column} has {len(ids)} ids for {length} tokens; "
-            f"if an id does not stand for {size} tokens, use --prefix-block",
+            years <= _MOST_YEARS,
+            f"line {entries[0].line} is {years:,.0f} years before line {entries[-1].line}; mend "
+            "its time, or give the right --time-unit",
         )
-        names = (ascii(str(each).removesuffix(".0")) for each in ids)
-        hashes = (blake2b(name.encode(), digest_size=7) for name in names)
-        return [int.from_bytes(each.digest()) for each in hashes]
+
+    def _reading(self, entries: list[Entry], rate: float | None, history: bool) -> Reading:
+        layout, times, used = self._layout, self._entries.times, self._entries.used
+        unit, in_words = times.unit() if times else (None, "")
+        has_sessions = any(entry.session is not None for entry in entries)
+        has_ids = any(entry.ids for entry in entries)
+        left_out = len(self._failed)
+        if self._is_part:
+            left_out = self._failed_among([entry.place for entry in entries])
+        is_aiperf = layout.format is formats.MOONCAKE and has_sessions
+        return Reading(
+            format="AIPerf" if is_aiperf else layout.format.name,
+            columns={
+                "prompt": "+".join(layout.prompt),
+                "output": layout.output,
+                "time": f"{layout.date} {layout.time}" if layout.date in used else layout.time,
+                "prefix": layout.prefix if has_ids else None,
+                "session": layout.session if has_sessions else None,
+                "delay": layout.delay if layout.delay in used else None,
+            },
+            time_unit=unit,
+            time_in_words=in_words,
+            rate=rate,
+            prefix_block=layout.prefix_block if has_ids else None,
+            history=history,
+            left_out=left_out,
+            stopped_at=self._stopped_at,
+        )
+
+    def _failed_among(self, places: list[int]) -> int:
+        """Those between these rows, and those before them unless a later request is too."""
+        before = bisect(self._failed, min(places))
+        through = bisect(self._failed, max(places))
+        return through if before == min(places) else through - before
+
+
+def _at_random(conversations: np.ndarray, rate: float) -> np.ndarray:
+    """When each one's conversation starts, in microseconds: a Poisson process of just this rate."""
+    random, gaps = Random(0), int(conversations.max())
+    starts = np.cumsum([0, *(-math.log(1 - random.random()) for _ in range(gaps))])
+    return np.asarray(starts[conversations] / (starts[-1] or 1) * gaps / rate * 1e6)
+
+
+def _numbered(ids: np.ndarray) -> np.ndarray:
+    """From 0 in the order of first use, so that it makes no difference what a file calls them."""
+    _, first_uses, kinds = np.unique(ids, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first_uses))[kinds]

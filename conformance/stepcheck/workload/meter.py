@@ -5,8 +5,9 @@ from operator import attrgetter
 
 from stepcheck.run.runner import Observer
 from stepcheck.workload.figures import Figures
-from stepcheck.workload.sender import Cost, Sender
+from stepcheck.workload.sender import Sender
 from stepcheck.workload.statistics import Histogram, Series
+from stepcheck.workload.timing import Cost, Timeline
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Event, Ran, Stepped, Submitted
 from stepcheck_spec.facts import TrackedRequest
@@ -16,6 +17,8 @@ from stepcheck_spec.records import Batch, Config, Output, Request, Row, Step
 _POOL_USE = "pool use, %"
 PLOTS = "output tokens per second", "requests without a row", "budget use, %", _POOL_USE
 _UNSENT, _UNEXPLAINED = "not yet submitted", "no reason given"
+_BEHIND = "behind a batch in flight"
+_AN_INSTANT = 1e-9
 _reason = attrgetter("reason")
 
 
@@ -25,10 +28,9 @@ class Meter(Observer):
     def __init__(self, config: Config, cost: Cost, sender: Sender) -> None:
         self.output_tokens = 0
         self._series = Series(PLOTS)
-        self._config, self._cost, self._sender = config, cost, sender
+        self._config, self._sender = config, sender
+        self._timeline = Timeline(cost, config.overlap)
         self._totals: Counter[str] = Counter()
-        self._busy: defaultdict[int, float] = defaultdict(float)
-        """For each rank, the time that its batches have taken in this step."""
         self._placeholders = [0] * config.ranks
         self._pool_sum = self._pool_peak = 0.0
         self._first, self._between = Histogram(), Histogram()
@@ -93,18 +95,18 @@ class Meter(Observer):
         return points
 
     def _hear_request(self, request: Request) -> None:
-        arrival = float(self._sender.workload.arrivals[self._totals["requests"]])
+        now, arrival = self._sender.now, self._sender.arrivals[request.id]
         self._totals.update(requests=1, prompt=len(request.prompt))
         self._arrived[request.id] = arrival
-        self._waiting[_UNSENT] += self._sender.now - arrival
+        self._waiting[_UNSENT] += now - arrival
+        self._waiting[_BEHIND] += self._timeline.next_start(now) - now
 
     def _hear_batch(self, batch: Batch, ledger: Ledger) -> None:
         ran = ledger.examine(batch)
-        context = sum([checked.end for checked in ran.rows])
         for checked in ran.novel:
             if checked.row.start != checked.tracked.furthest or not checked.row.start:
                 self._hear_jump(checked.row, checked.tracked)
-        self._busy[batch.rank] += self._cost.seconds(ran.tokens, context)
+        self._timeline.add(ran)
 
     def _hear_jump(self, row: Row, tracked: TrackedRequest) -> None:
         """A first row, or one that does not begin where the request had got to."""
@@ -118,7 +120,7 @@ class Meter(Observer):
 
     def _hear_step(self, step: Step, ledger: Ledger) -> None:
         config, sender, totals = self._config, self._sender, self._totals
-        start, seconds = sender.now, max(self._busy.values(), default=self._cost.batch_ms / 1000)
+        start = sender.now
         rows = tokens = 0
         for rank in ledger.ranks:
             rows, tokens = rows + rank.rows, tokens + rank.tokens
@@ -127,11 +129,11 @@ class Meter(Observer):
         totals["rows"] += rows
         totals["tokens"] += tokens
         rowless = max(len(ledger.open) - rows, 0)
-        self._hear_reasons(step, rowless, seconds)
+        self._hear_reasons(step, rowless, self._timeline.launch(start))
         waiting = rowless + sender.backlog
-        self._busy.clear()
-        sender.now += seconds
         emitted = self._hear_outputs(step.outputs, ledger)
+        sender.now = self._timeline.finish()
+        seconds = max(sender.now - start, _AN_INSTANT)
         budget = 100 * tokens / (config.max_batch_tokens * config.ranks)
         self._series.add(start, seconds, emitted / seconds, waiting, budget, 100 * self._pool(step))
 
@@ -152,27 +154,30 @@ class Meter(Observer):
         return share
 
     def _hear_outputs(self, outputs: tuple[Output, ...], ledger: Ledger) -> int:
-        now, heard = self._sender.now, self._heard
-        emitted, previous = 0, []
+        heard, heard_at = self._heard, self._timeline.heard_at
+        emitted, gaps = 0, []
         for output in outputs:
             id = output.request_id
+            if not (tracked := ledger.open.get(id)):
+                continue
+            now = heard_at(id, tracked.history.settled + len(output.tokens) - 1)
             if output.tokens:
                 emitted += len(output.tokens)
                 if id in heard:
-                    previous.append(heard[id])
+                    gaps.append(now - heard[id])
                 elif id in self._arrived:
                     self._first.add(now - self._arrived.pop(id))
                 heard[id] = now
             if output.finish:
-                self._hear_finish(output, ledger)
-        for time in set(previous):
-            self._between.add(now - time, previous.count(time))
+                self._hear_finish(output, tracked, now)
+        for gap in set(gaps):
+            self._between.add(gap, gaps.count(gap))
         self.output_tokens += emitted
         return emitted
 
-    def _hear_finish(self, output: Output, ledger: Ledger) -> None:
+    def _hear_finish(self, output: Output, tracked: TrackedRequest, now: float) -> None:
         for notes in (self._heard, self._arrived, self._recomputing):
             notes.pop(output.request_id, None)
-        tracked = ledger.open.get(output.request_id)
-        if tracked and tracked.reported + len(output.tokens) < tracked.request.max_tokens:
+        self._sender.ended(output.request_id, now)
+        if tracked.reported + len(output.tokens) < tracked.request.max_tokens:
             self._totals["refused"] += 1

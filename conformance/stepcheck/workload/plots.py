@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stepcheck.explain import html
-from stepcheck.workload.comparison import Trial, comparison, describe_workload
+from stepcheck.workload.comparison import Trial, comparison, describe_cost, describe_workload
 from stepcheck.workload.meter import PLOTS
 
 WIDTH, HEIGHT = 460, 150
@@ -24,7 +24,8 @@ def render(title: str, trials: Sequence[Trial]) -> str:
         "simulation.html",
         title=title,
         trials=trials,
-        notes=list(describe_workload(trials[0].setup)),
+        workload=describe_workload(trials[0].setup),
+        cost=describe_cost(trials[0].setup),
         figures=comparison(trials),
         plots=[plot for name in PLOTS if (plot := _plot(name, trials)).lines],
         width=WIDTH,

@@ -1,7 +1,7 @@
 """Cuts a workload's violation down to a small scenario, in bounded time."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 from attrs import evolve
 
@@ -23,7 +23,7 @@ _MOST_TOKENS = scenario_file.MAX_TOKENS // 2
 
 
 def reduce(
-    target: Target, setup: Setup, violation: Violation, submitted_at: Sequence[int]
+    target: Target, setup: Setup, violation: Violation, submitted_at: Mapping[int, int]
 ) -> Finding | None:
     """Play ever more of the latest requests, in miniature first, until the rule breaks again."""
     deadline = time.monotonic() + _SECONDS
@@ -40,17 +40,17 @@ def reduce(
 
 
 def _excerpts(
-    setup: Setup, violation: Violation, submitted_at: Sequence[int], scale: int
+    setup: Setup, violation: Violation, submitted_at: Mapping[int, int], scale: int
 ) -> Iterator[Scenario]:
-    workload, sent = setup.workload, len(submitted_at)
-    named = {int(id) for id in violation.requests[:4] if str(id).isdecimal() and int(id) < sent}
+    workload, sent = setup.workload, list(submitted_at)
+    named = {int(id) for id in violation.requests[:4] if str(id).isdecimal()} & {*sent}
     latest = 1
-    while latest < 2 * sent:
-        chosen = sorted(named.union(range(max(sent - latest, 0), sent)))
+    while latest < 2 * len(sent):
+        chosen = sorted(named.union(sent[-latest:]), key=lambda at: (submitted_at[at], at))
         rows, tokens = (
             each[chosen].sum() // scale for each in (workload.outputs, workload.prompts)
         )
-        steps = (submitted_at[-1] - submitted_at[chosen[0]]) // scale
+        steps = (submitted_at[sent[-1]] - submitted_at[chosen[0]]) // scale
         too_many = len(chosen) > scenario_file.MAX_REQUESTS
         if too_many or rows + steps > _MOST_ROWS or tokens > _MOST_TOKENS:
             return

@@ -1,8 +1,9 @@
 """One workload on one engine, in another process, so that the engine may hang or die."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,14 @@ from stepcheck.run.runner import (
     outcome_of,
     serve,
 )
+from stepcheck.scenarios import model
 from stepcheck.workload.figures import Figures
 from stepcheck.workload.meter import Meter
-from stepcheck.workload.sender import Cost, Sender
+from stepcheck.workload.sender import Sender
+from stepcheck.workload.timing import Cost
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.checker import Checker
+from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.events import Crashed, Event, Stepped, Submitted
 from stepcheck_spec.records import Config
 
@@ -48,8 +52,8 @@ class Simulation:
     figures: Figures | None = None
     """None if a rule was broken: figures for a part of the workload would mislead."""
     plots: dict[str, list[tuple[float, float]]] | None = None
-    submitted_at: tuple[int, ...] = ()
-    """The step before which each request was submitted, for those that were."""
+    submitted_at: Mapping[int, int] = FrozenDict()
+    """The index of each request that was submitted, in that order, and the step that came next."""
 
 
 @frozen
@@ -63,7 +67,7 @@ class _Ticker(Observer):
     def saw(self, event: Event, checker: Checker) -> None:
         step = checker.ledger.step
         if isinstance(event, Submitted) and not event.last:
-            self.submitted_at[checker.ledger.submitted] = step
+            self.submitted_at[int(event.request.id)] = step
         elif isinstance(event, Stepped) and not step % _STEPS_PER_TICK:
             self.tell(self.meter.output_tokens)
 
@@ -87,9 +91,9 @@ def simulate(
         sender = Sender(setup.workload, config.ranks, setup.concurrency)
         meter = Meter(config, setup.cost, sender)
         ticker = _Ticker(meter, tell, submitted_at)
-        outcome = serve(
-            target.engine, config, sender, meter, ticker, Beating(heartbeat), *recorders
-        )
+        observers = meter, ticker, Beating(heartbeat), *recorders
+        answer = partial(model.answer, acceptance=setup.cost.draft_acceptance)
+        outcome = serve(target.engine, config, sender, *observers, answer=answer)
         if outcome.violation or not meter.done:
             return Simulation(outcome)
         return Simulation(outcome, meter.figures(), meter.plots())
@@ -106,7 +110,8 @@ def simulate(
             if record:
                 write(encoder.line(result))
             result = Simulation(_crashed(target, config, result, heartbeat.step))
-    return evolve(result, submitted_at=tuple(submitted_at[submitted_at >= 0].tolist()))
+    steps = {index: step for index, step in enumerate(submitted_at.tolist()) if step >= 0}
+    return evolve(result, submitted_at=dict(sorted(steps.items(), key=lambda each: each[1])))
 
 
 def _crashed(target: Target, config: Config, crash: Crashed, step: int) -> Outcome:

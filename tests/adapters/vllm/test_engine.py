@@ -25,6 +25,7 @@ from stepcheck_spec.events import Entered, Ran, Stepped
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.scenario import Pause, ScriptedRequest
 from tests.adapters.vllm.support import TIGHT, conforming, crowd, with_scheduler
+from tests.conformance.workload.support import simulate
 from tests.project import Project
 
 DEFECTS = {
@@ -263,3 +264,13 @@ def test_a_bug_of_a_subclass_does_not_hide_under_a_known_defect(tmp_path, flags)
     status, output = project.suite("--stepcheck-scenarios=300", *flags)
     assert (status, project.with_verdict("fail")) == (1, {"kv-integrity"}), output
     assert all(cause["excused_by"] == "cure" for cause in project.report()["known"])
+
+
+def test_a_workload_is_played_with_vllm_s_defaults_and_overlap_costs_no_batch(tmp_path):
+    """The first batch has the whole budget: 20 + 0.05 * 8,192 ms."""
+    file = tmp_path / "w.csv"
+    file.write_text("arrived_at,num_prefill_tokens,num_decode_tokens\n0,8000,9\n0,8000,9\n")
+    own, without = (simulate(file, engine=name) for name in ("vllm", "vllm@overlap=0"))
+    assert (own["config"]["overlap"], own["config"]["prefix_cache"]) == (1, True)
+    assert own["first_token_median"] == without["first_token_median"] == 0.43
+    assert own["tokens_per_second"] > without["tokens_per_second"]

@@ -14,6 +14,27 @@ class Dies(Reference):
         super().submit(request)
 
 
+class Eager(Reference):
+    """Out of the box it overlaps and caches. It inherited defaults for what it lacks."""
+
+    profile = evolve(
+        Reference.profile,
+        features=Reference.profile.features - {"drafts"},
+        options={"kept": (1,)},
+        defaults={
+            "overlap": 1,
+            "prefix_cache": True,
+            "draft_tokens": 3,
+            "options.kept": 70,
+            "options.dropped": 1,
+        },
+    )
+
+
+class Misspelt(Reference):
+    profile = evolve(Reference.profile, defaults={"overlaps": 1})
+
+
 class Changeable(Reference):
     """It keeps every rule with any number of seats."""
 

@@ -2,13 +2,30 @@ import json
 from pathlib import Path
 from random import Random
 
+from stepcheck.workload.file import load
+from stepcheck.workload.formats import Hints
 from tests.command import stepcheck
+
+ROUND = "--batch-ms", 100, "--token-ms", 10, "--context-ms", 0
+"""A batch of n tokens takes 0.1 + 0.01 n seconds, of which 0.01 are the host's."""
 
 
 def write(name, text):
     path = Path(name)
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return path
+
+
+def jsonl(*rows):
+    return "\n".join(map(json.dumps, rows))
+
+
+def read(text, name="w.csv", first=None, **hints):
+    return load(write(name, text), Hints(**hints), first)
+
+
+def requests_of(workload):
+    return list(zip(workload.arrivals, workload.prompts, workload.outputs, strict=True))
 
 
 def vidur(*requests):

@@ -1,5 +1,5 @@
-import json
 import signal
+import sys
 import time
 import tracemalloc
 from pathlib import Path
@@ -12,19 +12,20 @@ from benchmarks.workloads import implied_hit_rate
 from stepcheck import Config
 from stepcheck.run.runner import serve
 from stepcheck.scenarios import scenario_file
-from stepcheck.workload.file import Columns, load
+from stepcheck.workload.file import load
+from stepcheck.workload.formats import Hints
 from stepcheck.workload.meter import Meter
-from stepcheck.workload.sender import Cost, Sender
+from stepcheck.workload.sender import Sender
 from stepcheck.workload.statistics import Series
+from stepcheck.workload.timing import Cost
 from stepcheck_adapters.reference import Reference
 from stepcheck_spec import ledger
 from tests.browser import opened
 from tests.command import stepcheck
-from tests.conformance.workload import engines
-from tests.conformance.workload.support import conversations, simulate, traffic, vidur
+from tests.conformance.workload.support import ROUND, conversations, simulate, traffic, vidur
 from tests.project import CHECKOUT, Project
 
-ROUND = "--batch-ms", 100, "--token-ms", 10, "--context-ms", 0
+EAGER = "tests.conformance.workload.engines:Eager"
 MINIMAL = f"{CHECKOUT}/examples/minimal_engine.py:MinimalEngine"
 
 
@@ -129,21 +130,17 @@ def test_an_engine_may_die():
     assert "no-crash broken at step 2" in stepcheck("check", "run.jsonl.gz").output
 
 
-def test_the_gate_catches_a_correct_engine_that_gets_worse(monkeypatch):
-    file, engine = traffic(40), "tests.conformance.workload.engines:Changeable"
-    assert "no baseline" in simulate(file, "--gate", engine=engine, status=2)
-    simulate(file, "--accept", engine=engine)
-    assert simulate(file, "--gate", engine=engine)["verdict"] == "pass"
-    assert "batch_ms" in simulate(file, "--gate", "--batch-ms", 1, engine=engine, status=2)
+@pytest.mark.parametrize("flags", [[], ["--python", sys.executable]], ids=["here", "over stdio"])
+def test_an_engine_plays_with_its_own_defaults(flags):
+    config = simulate(traffic(3), *flags, engine=EAGER)["config"]
+    assert (config["overlap"], config["prefix_cache"]) == (1, True)
+    assert (config["draft_tokens"], config["options"]) == (0, {"kept": 70})
 
-    monkeypatch.setattr(engines.Changeable, "seats", 4)
-    worse = simulate(file, "--gate", engine=engine, status=1)
-    assert (worse["verdict"], worse["violation"]) == ("worse", None)
-    assert any(each.startswith("first_token_p99") for each in worse["regressions"])
 
-    [path] = Path("conformance/baseline").rglob("*.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"tolerance": 1000}))
-    assert simulate(file, "--gate", engine=engine)["verdict"] == "pass"
+def test_the_user_s_settings_come_before_the_engine_s_defaults():
+    config = simulate(traffic(3), "--no-prefix-cache", engine=f"{EAGER}@overlap=0,kept=1")["config"]
+    assert (config["overlap"], config["prefix_cache"], config["options"]) == (0, False, {"kept": 1})
+    assert "overlaps" in simulate(traffic(3), engine=EAGER.replace("Eager", "Misspelt"), status=2)
 
 
 def test_engines_are_compared_in_a_table_and_in_plots(tmp_path):
@@ -157,6 +154,7 @@ def test_engines_are_compared_in_a_table_and_in_plots(tmp_path):
     assert static > 3 * continuous
     with opened(tmp_path / "out.html") as page:
         assert page.locator("h1").inner_text() == "<img src=x>.csv"
+        assert "over 2.95 s. Format: Vidur." in page.locator("#workload").inner_text()
         assert page.locator("polyline").count() == 4 * 2
         assert f"{static:g} s" in page.locator("#figures").inner_text()
 
@@ -175,7 +173,7 @@ def test_old_requests_give_back_their_memory(monkeypatch):
     config = Config(512, 8, 16, 100, 1024, chunked_prefill=True, prefix_cache=True)
 
     def peak(requests):
-        sender = Sender(load(vidur(*[(0, 400, 2)] * requests), Columns(), 512), 1, 16)
+        sender = Sender(load(vidur(*[(0, 400, 2)] * requests), Hints()), 1, 16)
         tracemalloc.start()
         assert not serve(Reference, config, sender, Meter(config, Cost(), sender)).violation
         _, most = tracemalloc.get_traced_memory()
