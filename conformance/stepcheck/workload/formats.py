@@ -49,7 +49,7 @@ class Format(NamedTuple):
     prefix_block: int = PREFIX_BLOCK
 
 
-_A_MILLISECOND, _A_MINUTE = 0.001, 60
+_A_MILLISECOND, _TEN_MILLISECONDS, _A_MINUTE = 0.001, 0.01, 60
 BAILIAN = Format(
     "Qwen-Bailian",
     "input_length",
@@ -143,8 +143,6 @@ def choose(hints: Hints, table: Table) -> Layout:
     output = _length("output", hints.output_column or format.output, _OUTPUTS, columns)
     time = None if hints.rate else _time(hints.time_column, format, columns)
     block = hints.prefix_block or format.prefix_block
-    # Mooncake's names with Qwen-Bailian's blocks could be either, and their units differ.
-    is_either = format is MOONCAKE and block == BAILIAN.prefix_block
     is_usual = bool(time and format.time and matches([format.time], [time]))
     has_sessions = format is MOONCAKE or hints.history is not None
     session = None
@@ -158,7 +156,7 @@ def choose(hints: Hints, table: Table) -> Layout:
         time,
         time_is_guess=not (is_usual or hints.time_column),
         date=next(iter(outermost(matches([_DATE], columns))), None),
-        assumed=format.assumed if is_usual and not is_either else None,
+        assumed=_assumption(format, block, columns) if is_usual else None,
         prefix=_optional("prefix", hints.prefix_column, _PREFIX, table),
         prefix_block=block,
         session=session,
@@ -173,6 +171,17 @@ def listed(columns: Sequence[str]) -> str:
 def _fits(format: Format, columns: list[str]) -> bool:
     names = filter(None, (format.prompt, format.output, format.mark))
     return all(matches([name], columns) for name in names)
+
+
+def _assumption(format: Format, block: int, columns: list[str]) -> Assumption | None:
+    """Mooncake's three names are so plain that other files have them too, often in seconds."""
+    if format is not MOONCAKE or not format.assumed:
+        return format.assumed
+    if block == BAILIAN.prefix_block:
+        return None
+    if matches([_PREFIX, _SESSION], columns):
+        return format.assumed
+    return format.assumed._replace(gaps=(_TEN_MILLISECONDS, _A_MINUTE))
 
 
 def _one(role: str, candidates: list[str]) -> str | None:

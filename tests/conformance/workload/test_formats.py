@@ -64,6 +64,7 @@ SIXTEEN = jsonl(
 DOUBTS = {
     "fractions such as 1.25": (timed(MOONCAKE, 0, 1.25), IN_S, 1.25),
     "a request every 0.0002": (timed(MOONCAKE, *(at // 5 for at in range(26))), IN_S, 5),
+    "a request every 0.003": (timed(MOONCAKE, *range(0, 61, 3)), IN_S, 60),
     "a request every 250 s": (timed(VIDUR, *range(0, 6000, 250)), IN_MS, 5.75),
     "goes from 5000000000": (timed(VIDUR, 5 * 10**9, 5 * 10**9 + 40), IN_MS, 0.04),
     "has numbers from 0 to 3": (log("arrival", 0, 3), IN_S, 3),
