@@ -1,11 +1,23 @@
 """Read a row from what an engine hands to its attention kernel, and a model's answer as logits."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepcheck_spec.records import Row
+
+
+class KernelError(Exception):
+    """A real kernel would fail on these inputs, or compute something else than the rows say."""
+
+
+def check_longest(name: str, stated: int, bounds: Sequence[int]) -> None:
+    """Flash attention is told the length of its longest row, and computes nothing beyond that."""
+    longest = max((end - start for start, end in pairwise(bounds)), default=0)
+    if stated < longest:
+        raise KernelError(f"{name} is {stated}, and the longest row has {longest}")
 
 
 def row_through_slots(

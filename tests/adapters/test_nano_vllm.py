@@ -130,6 +130,16 @@ def test_a_wrong_position_is_caught(after):
     assert play(NanoVLLM, CROWD).violation.rule == "batch-shape"
 
 
+def test_a_longest_row_that_is_too_short_is_caught(after):
+    after(ModelRunner, "prepare_prefill", lambda *_: setattr(get_context(), "max_seqlen_k", 1))
+    assert "max_seqlen_k is 1" in play(NanoVLLM, CROWD).violation.message
+
+
+def test_nothing_is_kept_for_a_request_that_has_ended():
+    outcome = play(NanoVLLM, evolve(CROWD, soak=True))
+    assert outcome.violation is None and "no-growth" in outcome.exercised
+
+
 def test_an_exception_in_the_scheduler_is_its_crash(after):
     after(Scheduler, "schedule", lambda self, _: self.no_such_attribute)
     assert play(NanoVLLM, CROWD).violation.rule == "no-crash"

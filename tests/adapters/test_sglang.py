@@ -227,6 +227,38 @@ def test_a_page_that_is_handed_out_twice_is_caught(monkeypatch):
     assert play(SGLang, crowd()).violation.rule == "kv-integrity"
 
 
+@pytest.mark.parametrize(
+    ("change", "rule"),
+    [
+        (lambda batch: batch.positions[1:].add_(1), "batch-shape"),
+        (lambda batch: setattr(batch, "out_cache_loc", batch.out_cache_loc.repeat(2)), "no-crash"),
+    ],
+    ids=["a later position", "a surplus of slots"],
+)
+def test_every_input_of_a_batch_is_read(monkeypatch, change, rule):
+    forward = Runner.forward
+
+    def changed(self, batch, **keywords):
+        change(batch)
+        return forward(self, batch, **keywords)
+
+    monkeypatch.setattr(Runner, "forward", changed)
+    assert play(SGLang, crowd()).violation.rule == rule
+
+
+def test_a_finished_request_reports_its_hits_and_retractions():
+    hits = conforming(crowd(prefix_cache=True, num_blocks=40)).steps
+    assert sum(step.counters.prefix_hits for step in hits) == 8
+    events = conforming(crowd(num_blocks=11, options=HOPEFUL))
+    assert sum(step.counters.preemptions for step in events.steps) >= len(restarted(events)) > 0
+
+
+def test_nothing_is_kept_for_an_aborted_request():
+    requests = [ScriptedRequest("a", [5], 2, aborts=0), ScriptedRequest("b", [6] * 9, 1, aborts=0)]
+    outcome = play(SGLang, Scenario(SGLang.fit(evolve(TIGHT, num_blocks=4)), requests, soak=True))
+    assert outcome.violation is None and "no-growth" in outcome.exercised
+
+
 def test_a_rank_that_skips_the_gather_is_caught(monkeypatch):
     gather = SchedulerDPAttnAdapter.prepare_mlp_sync_batch
     monkeypatch.setattr(
@@ -238,6 +270,7 @@ def test_a_rank_that_skips_the_gather_is_caught(monkeypatch):
 
 
 def test_another_stall_is_not_excused(monkeypatch):
+    monkeypatch.setenv("SGLANG_ENABLE_RUNNING_REQS_CHECK", "0")  # Or SGLang would notice first.
     add = Scheduler._add_request_to_queue
     monkeypatch.setattr(
         Scheduler,

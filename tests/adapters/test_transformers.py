@@ -189,6 +189,38 @@ def test_a_token_that_is_not_carried_over_is_caught(monkeypatch):
     assert new_failure(crowd(overlap=1)) == "batch-shape"
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda inputs: inputs.update(max_length_q=1), "max_length_q is 1"),
+        (lambda inputs: inputs["max_length_k"].update(full_attention=8), "max_length_k is 8"),
+        (lambda inputs: inputs["write_index"][0][1:].clamp_(min=16), "padding writes"),
+    ],
+)
+def test_inputs_that_no_row_shows_are_checked(monkeypatch, change, message):
+    real = input_outputs.ContinuousBatchingIOs.get_model_kwargs
+
+    def changed(self, **keywords):
+        change(inputs := real(self, **keywords))
+        return inputs
+
+    monkeypatch.setattr(input_outputs.ContinuousBatchingIOs, "get_model_kwargs", changed)
+    scenario = crowd(pad_inputs=True)
+    assert message in play(Transformers, scenario).violation.message
+
+
+def test_a_token_in_flight_is_reported_after_a_cancel():
+    requests = [ScriptedRequest("a", [5], 9, aborts=3), ScriptedRequest("b", [6], 9)]
+    steps = conforming(Scenario(evolve(TIGHT, overlap=1), requests)).steps
+    assert [len(out.tokens) for out in steps[3].outputs if out.request_id == "a"] == [1]
+
+
+def test_nothing_is_kept_for_a_request_that_has_ended():
+    requests = [ScriptedRequest("a", [5], 2), ScriptedRequest("b", [6], 9, aborts=1)]
+    outcome = play(Transformers, Scenario(evolve(TIGHT, num_blocks=3), requests, soak=True))
+    assert outcome.violation is None and "no-growth" in outcome.exercised
+
+
 @pytest.mark.parametrize("name", ["_get_batch_processor", "_generation_loop_body"])
 def test_api_drift_is_no_verdict(monkeypatch, name):
     monkeypatch.delattr(continuous_api.ContinuousBatchingManager, name)

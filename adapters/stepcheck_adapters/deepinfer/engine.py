@@ -33,7 +33,10 @@ class DeepInfer(Engine):
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
         },
-        promises={"single-phase", "fcfs"},
+        promises={
+            *("single-phase", "fcfs", "no-skipped-request", "no-stale-drafts", "table-width"),
+            "no-token-after-abort",
+        },
         options=configs.OPTIONS,
         # A request may wait a whole interval to be voted on.
         patience=envs.DEEPINFER_PREFILL_ANY_ATTEMPT_INTERVAL + 8,

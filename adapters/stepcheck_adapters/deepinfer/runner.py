@@ -18,12 +18,14 @@ from deepinfer.sequence import (
     SequenceMetadata,
 )
 
-from stepcheck_adapters.deepinfer.stand_ins import EOS, nothing
+from stepcheck_adapters.deepinfer.stand_ins import EOS, VOCABULARY, nothing
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Kind, Row, Sampled
 
 REJECTED = -1
 """What the sampler writes in place of a draft that it does not accept."""
+UNKNOWN = -1
+"""What a row has for padding, and where it is longer than the tokens that its sequence has."""
 
 
 @functools.cache
@@ -100,6 +102,8 @@ class ModelRunner:
         else:
             tokens = [overlap.prev_sampled_token_ids[previous]]
             tokens += overlap.prev_predict_token_ids[previous]
+        tokens = [UNKNOWN if token == VOCABULARY - 1 else token for token in tokens]
+        tokens += [UNKNOWN] * (size - len(tokens))
         request_id = sequence.request_id
         return Row(
             request_id,

@@ -12,10 +12,12 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.records import TOKEN_IDS
 
 T = TypeVar("T")
 
-VOCABULARY = 32000
+VOCABULARY = TOKEN_IDS.stop + 1
+"""DeepInfer pads drafts with its last id, which is thus none of the suite's."""
 EOS = 1
 """No prompt holds it, and the suite's model never samples it."""
 

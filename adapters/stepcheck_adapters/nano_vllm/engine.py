@@ -1,5 +1,6 @@
 """The adapter, which is a client of `LLMEngine`."""
 
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -22,7 +23,8 @@ class NanoVLLM(Engine):
     """The `nanovllm` that is importable. An option is passed on to `LLMEngine` as a keyword."""
 
     profile = Profile(
-        features={Feature.STOP_TOKEN, Feature.CHUNKED_PREFILL, Feature.PREFIX_CACHE},
+        features={Feature.STOP_TOKEN, Feature.CHUNKED_PREFILL, Feature.PREFIX_CACHE, Feature.SOAK},
+        promises={"table-width", "no-growth"},
         known=KNOWN,
         defaults={"prefix_cache": True},
         tried_on={"nanovllm": ("0.2.0",)},
@@ -49,7 +51,8 @@ class NanoVLLM(Engine):
         self.sequences: dict[str, Any] = {}
         """The engine's `Sequence` for each open request."""
         self._requests: dict[int, Request] = {}
-        self._reported: dict[str, int] = {}
+        """By sequence id, for as long as the engine could still run that sequence."""
+        self._reported: dict[int, int] = {}
         with fork.running():
             Model(self.llm.model_runner, executor, config.block_size, self._requests)
 
@@ -61,8 +64,11 @@ class NanoVLLM(Engine):
         with fork.new_sequences() as made:
             self.llm.add_request(list(request.prompt), parameters)
         [sequence] = made
-        self.sequences[request.id], self._reported[request.id] = sequence, 0
-        self._requests[sequence.seq_id] = request
+        self.sequences[request.id] = sequence
+        self._requests[sequence.seq_id], self._reported[sequence.seq_id] = request, 0
+        with suppress(TypeError):  # A fork's `Sequence` may have slots, and no weak references.
+            for table in (self._requests, self._reported):
+                weakref.finalize(sequence, table.__delitem__, sequence.seq_id)
 
     @fork.running()
     def step(self) -> Step:
@@ -74,8 +80,8 @@ class NanoVLLM(Engine):
     def _output(self, sequence: Any) -> Output:
         """Forks differ in what `step` returns, but all keep a sequence's tokens in the sequence."""
         request, tokens = self._requests[sequence.seq_id], sequence.completion_token_ids
-        new = without_eos(tokens[self._reported[request.id] :], request)
-        self._reported[request.id] = len(tokens)
+        new = without_eos(tokens[self._reported[sequence.seq_id] :], request)
+        self._reported[sequence.seq_id] = len(tokens)
         if min(new, default=0) < 0:
             raise fork.not_understood("it runs ahead of its results, with placeholder tokens")
         if not sequence.is_finished:

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepcheck_adapters.nano_vllm import fork
 from stepcheck_adapters.nano_vllm.stand_ins import EOS, Tensor, tensor
-from stepcheck_adapters.rows import logits_for, row_through_blocks, row_through_slots
+from stepcheck_adapters.rows import check_longest, logits_for, row_through_blocks, row_through_slots
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Request, Row
 
@@ -52,6 +52,8 @@ class Model:
         bounds = context.cu_seqlens_q.tolist() if varlen else list(range(len(tokens) + 1))
         if bounds[-1] < len(tokens):
             raise fork.not_understood(f"cu_seqlens_q covers {bounds[-1]} of {len(tokens)} tokens")
+        if varlen:
+            _check_longest_rows(context)
         requests = self._owners(len(bounds) - 1)
         rows = list(self._rows(context, requests, tokens, positions.tolist(), bounds))
         results = self._executor.run(Batch(rows))
@@ -100,6 +102,14 @@ class Model:
                 yield row_through_blocks(
                     *own, tables[index], self._block_size, lengths[index], slots
                 )
+
+
+def _check_longest_rows(context: Any) -> None:
+    """A fork whose kernel does not need these leaves them at 0."""
+    for side in "qk":
+        if stated := getattr(context, f"max_seqlen_{side}", 0):
+            bounds = getattr(context, f"cu_seqlens_{side}").tolist()
+            check_longest(f"max_seqlen_{side}", stated, bounds)
 
 
 def _refuse_unknown_tensors(context: Any) -> None:

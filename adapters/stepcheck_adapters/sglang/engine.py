@@ -24,7 +24,7 @@ from stepcheck_adapters.sglang.rank import Rank, starting
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Profile
-from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Step
+from stepcheck_spec.records import Config, Counters, Feature, Finish, Output, Request, Step
 
 RELEASE = f"SGLang {sglang.__version__}"
 _DEFAULT_CLIP = prefill_admission.CLIP_MAX_NEW_TOKENS
@@ -48,8 +48,9 @@ class SGLang(Engine):
             Feature.OVERLAP,
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
+            Feature.SOAK,
         },
-        promises={"prefix-reuse", "table-width"},
+        promises={"prefix-reuse", "table-width", "no-needless-row", "true-counters", "no-growth"},
         options=configs.OPTIONS,
         patience=40,  # The prefill delayer may hold a prompt back for 30 steps.
         known=KNOWN,
@@ -69,7 +70,8 @@ class SGLang(Engine):
     def __init__(self, config: Config, executor: Executor) -> None:
         super().__init__(config, executor)
         self._refusals: list[Output] = []
-        self._aborted: set[str] = set()
+        self._is_aborted: dict[str, bool] = {}
+        """For each request that a scheduler has been sent, until its finish."""
         self._lockstep = Lockstep(config.ranks, executor)
         try:
             scheduler = self.scheduler_cls
@@ -95,11 +97,14 @@ class SGLang(Engine):
         if _is_too_long(request, rank.scheduler):
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
         else:
+            self._is_aborted[request.id] = False
             rank.socket.inbox.append(_message(request, configs.ignores_eos(request, self.config)))
 
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:
-        self._aborted.add(request_id)
+        if request_id not in self._is_aborted:
+            return  # The tokenizer manager has refused it, and passes no abort on.
+        self._is_aborted[request_id] = True
         for rank in self._ranks:
             rank.socket.inbox.append(AbortReq(rid=request_id))
 
@@ -113,10 +118,12 @@ class SGLang(Engine):
     def step(self) -> Step:
         self._lockstep.run([rank.turn for rank in self._ranks])
         outputs, self._refusals = self._refusals, []
+        messages = [message for rank in self._ranks for message in rank.socket.outbox]
         for rank in self._ranks:
-            outputs += [output for sent in rank.socket.outbox for output in self._outputs(sent)]
             rank.socket.outbox.clear()
-        return Step(outputs, [rank.free_blocks() for rank in self._ranks])
+        outputs += [output for message in messages for output in self._outputs(message)]
+        free_blocks = [rank.free_blocks() for rank in self._ranks]
+        return Step(outputs, free_blocks, counters=_counters(messages))
 
     def _outputs(self, message: Any) -> Iterator[Output]:
         if isinstance(message, AbortReq):
@@ -129,14 +136,30 @@ class SGLang(Engine):
 
     def _finish(self, request_id: str, reason: str) -> str:
         """To SGLang a refusal is an abort too. Its other reasons are `stop` and `length`."""
+        is_aborted = self._is_aborted.pop(request_id, False)
         if reason != "abort":
             return reason
-        return Finish.ABORTED if request_id in self._aborted else Finish.REJECTED
+        return Finish.ABORTED if is_aborted else Finish.REJECTED
 
     @calling(RELEASE)
     def close(self) -> None:
         for rank in self._ranks:
             rank.close()
+
+
+def _counters(messages: list[Any]) -> Counters:
+    """What the clients are told about the requests that have just finished."""
+    finished = [
+        stats
+        for message in messages
+        if isinstance(message, BatchTokenIDOutput) and message.request_stats
+        for stats, reason in zip(message.request_stats, message.finished_reasons, strict=True)
+        if reason
+    ]
+    return Counters(
+        prefix_hits=sum(stats.cached_tokens for stats in finished),
+        preemptions=sum(stats.retraction_count for stats in finished),
+    )
 
 
 def _is_too_long(request: Request, scheduler: Scheduler) -> bool:

@@ -12,6 +12,7 @@ from sglang.srt.model_executor.model_runner import ModelRunner, ModelRunnerOutpu
 from sglang.srt.models.registry import ModelRegistry
 from sglang.srt.runtime_context import get_parallel
 
+from stepcheck_adapters.rows import KernelError, row_through_slots
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Agreed, Batch, Kind, Row
 
@@ -69,6 +70,11 @@ class Runner(ModelRunner):
         writes = batch.out_cache_loc.tolist()
         tables = self.req_to_token_pool.req_to_token.numpy()
         counts = batch.extend_seq_lens_cpu or [1] * batch.batch_size
+        if not sum(counts) == len(tokens) == len(positions) == len(writes):
+            raise KernelError(
+                f"the rows have {sum(counts)} tokens, and the batch has {len(tokens)} ids, "
+                f"{len(positions)} positions and {len(writes)} slots to write"
+            )
         for id, table, length, (first, end) in zip(
             batch.rids,
             batch.req_pool_indices.tolist(),
@@ -76,9 +82,8 @@ class Runner(ModelRunner):
             itertools.pairwise([0, *itertools.accumulate(counts)]),
             strict=True,
         ):
-            start = positions[first] if first < end else length
-            slots = tables[table, :length].tolist()
-            yield Row(id, start, tokens[first:end], slots=slots, write_slots=writes[first:end])
+            query, keys = slice(first, end), tables[table, :length].tolist()
+            yield row_through_slots(id, tokens[query], positions[query], keys, writes[query])
 
 
 def _agreed(batch: ForwardBatch) -> dict[str, Agreed]:

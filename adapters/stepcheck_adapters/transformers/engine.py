@@ -22,6 +22,17 @@ RELEASE = f"transformers {transformers.__version__}"
 _GREEDY = GenerationConfig(do_sample=False)
 
 
+class _Id(str):
+    """A request's id, with what its client remembers.
+
+    A cancelled request reports no end, and may still report a token. So no table of the adapter's
+    could tell when to forget it, whereas this goes when the engine lets go of the id.
+    """
+
+    stop_token: int | None = None
+    reported: int = 0
+
+
 class Transformers(Engine):
     """The installed transformers. To check a scheduler of your own, set `scheduler_cls`."""
 
@@ -36,7 +47,9 @@ class Transformers(Engine):
             Feature.PREFIX_CACHE,
             Feature.OVERLAP,
             Feature.OVERSIZE,
+            Feature.SOAK,
         },
+        promises={"no-growth"},
         options={
             "scheduler_type": ("fifo", "prefill_first"),
             "safety_margin": (0.0, 0.15, 0.4),
@@ -63,8 +76,6 @@ class Transformers(Engine):
     @calling(RELEASE)
     def __init__(self, config: Config, executor: Executor) -> None:
         super().__init__(config, executor)
-        self._requests: dict[str, Request] = {}
-        self._reported: dict[str, int] = {}
         self._refusals: list[Output] = []
         self._bootstrapping = config.overlap > 0
         model = Model(executor, config.block_size)
@@ -85,10 +96,11 @@ class Transformers(Engine):
             # The engine's only limit is its pool. A lower one is for its client to enforce.
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
             return
-        self._requests[request.id] = request
+        id = _Id(request.id)
+        id.stop_token = request.stop_token
         self.manager.add_request(
             list(request.prompt),
-            request_id=request.id,
+            request_id=id,
             max_new_tokens=request.max_tokens,
             eos_token_id=request.stop_token,
             streaming=config.options.get("streaming", True),
@@ -105,18 +117,18 @@ class Transformers(Engine):
         manager._wake_up_loop.set()  # Or an idle turn would sleep.
         self._bootstrapping &= manager._generation_loop_body(processor, self._bootstrapping)
         outputs, self._refusals = self._refusals, []
-        outputs += [self._output(result) for result in iter(manager.get_result, None)]
+        outputs += [_output(result) for result in iter(manager.get_result, None)]
         return Step(outputs, [_free_blocks(processor.cache)], _held_back(processor.scheduler))
 
-    def _output(self, result: Any) -> Output:
-        """A result has all the tokens so far, and no finish reason."""
-        request, tokens = self._requests[result.request_id], result.generated_tokens
-        new = tokens[self._reported.get(request.id, 0) :]
-        self._reported[request.id] = len(tokens)
-        if result.error is not None:
-            return Output(request.id, new, Finish.REJECTED)
-        reason = Finish.STOP if tokens[-1:] == [request.stop_token] else Finish.LENGTH
-        return Output(request.id, new, reason if result.is_finished() else None)
+
+def _output(result: Any) -> Output:
+    """A result has all the tokens so far, and no finish reason."""
+    id, tokens = result.request_id, result.generated_tokens
+    new, id.reported = tokens[id.reported :], len(tokens)
+    if result.error is not None:
+        return Output(str(id), new, Finish.REJECTED)
+    reason = Finish.STOP if tokens[-1:] == [id.stop_token] else Finish.LENGTH
+    return Output(str(id), new, reason if result.is_finished() else None)
 
 
 def _batching_config(config: Config) -> Any:
@@ -152,4 +164,4 @@ def _free_blocks(cache: Any) -> int:
 def _held_back(scheduler: Any) -> dict[str, str]:
     """After a preemption the scheduler admits nobody for a while."""
     waiting = scheduler.waiting_requests if scheduler.block_new_requests else ()
-    return dict.fromkeys(waiting, "block_new_requests")
+    return dict.fromkeys(map(str, waiting), "block_new_requests")

@@ -8,11 +8,18 @@ from typing import Any
 import torch
 from transformers import LlamaConfig, LogitsProcessorList
 
-from stepcheck_adapters.rows import logits_for, row_through_blocks, row_through_slots
+from stepcheck_adapters.rows import (
+    KernelError,
+    check_longest,
+    logits_for,
+    row_through_blocks,
+    row_through_slots,
+)
 from stepcheck_adapters.transformers.copies import CopyWatcher
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Row
 
+_LAYER = "full_attention"
 _HEAD_SIZE = 16
 BYTES_PER_TOKEN = 2 * _HEAD_SIZE * 4
 """A key and a value. The pool is aligned to 128 bytes, so with this it has no spare block."""
@@ -56,23 +63,35 @@ class Model:
             states = torch.empty(1, 1, length, _HEAD_SIZE)
             return inputs["cache"].update(states, states, 0, {})
         rows = list(self._rows(inputs))
+        if inputs["block_table"] is None:
+            self._check_varlen(inputs, sum(len(row.tokens) for row in rows))
         results = self._executor.run(Batch(rows, copies=self._copies_before(rows)))
         ends = inputs["cu_seq_lens_q"].tolist()[1 : len(rows) + 1]
         logits = logits_for([result.tokens[-1] for result in results], ends, length)
         return SimpleNamespace(logits=torch.from_numpy(logits[None]))
 
+    def _check_varlen(self, inputs: dict[str, Any], num_tokens: int) -> None:
+        """What the kernel relies on, and no row shows."""
+        check_longest("max_length_q", inputs["max_length_q"], inputs["cu_seq_lens_q"].tolist())
+        keys = inputs["cu_seq_lens_k"][_LAYER].tolist()
+        check_longest("max_length_k", inputs["max_length_k"][_LAYER], keys)
+        [allocator] = self._processor.cache.cache_allocators.values()
+        padding = set(inputs["write_index"][0][num_tokens:].tolist())
+        if astray := padding - {allocator.write_trash_index}:
+            raise KernelError(f"padding writes its KV to the slots {sorted(astray)}")
+
     def _request_ids(self) -> list[str]:
         buffers = self._processor.inputs_and_outputs
         if self._processor.use_async_batching:
             buffers = buffers.io_pairs[buffers.current_pair].host_io
-        return [scheduled.state.request_id for scheduled in buffers.requests_in_batch]
+        return [str(scheduled.state.request_id) for scheduled in buffers.requests_in_batch]
 
     def _rows(self, inputs: dict[str, Any]) -> Iterator[Row]:
         [tokens], [positions] = inputs["input_ids"].tolist(), inputs["position_ids"].tolist()
         reads, writes = inputs["read_index"][0].tolist(), inputs["write_index"][0].tolist()
         tables = None if inputs["block_table"] is None else inputs["block_table"][0].tolist()
         queries = _spans(inputs["cu_seq_lens_q"])
-        keys = _spans(inputs["cu_seq_lens_k"]["full_attention"])
+        keys = _spans(inputs["cu_seq_lens_k"][_LAYER])
         for index, request_id in enumerate(self._request_ids()):  # Any further rows are padding.
             query, key = queries[index], keys[index]
             own = request_id, tokens[query], positions[query]
