@@ -3,6 +3,7 @@
 import textwrap
 from pathlib import Path
 
+from stepcheck_spec.features.catalogue import AMENDED_RULES
 from stepcheck_spec.rules.base import Rule
 from stepcheck_spec.rules.catalogue import CORE, POLICY
 
@@ -14,11 +15,20 @@ def entry(rule: type[Rule]) -> str:
     def wrap(text: str, indent: str = "") -> str:
         return textwrap.fill(text, 100, subsequent_indent=indent, break_on_hyphens=False)
 
-    clauses = [wrap(f"- **{name}.** {text}", "  ") for name, text in rule.clauses.items()]
+    def clauses(of: type[Rule]) -> str:
+        return "\n".join(wrap(f"- **{name}.** {text}", "  ") for name, text in of.clauses.items())
+
     summary = wrap(" ".join((rule.__doc__ or "").split()))
     needs = f" It needs the feature `{rule.needs}`." if rule.needs else ""
     exercised = wrap(f"Exercised when {rule.exercised_when}.{needs}")
-    return "\n\n".join([f"### `{rule.id}`", summary, "\n".join(clauses), exercised])
+    amendments = [
+        part
+        for each in AMENDED_RULES
+        if each.id == rule.id
+        for part in (wrap(f"{' '.join((each.__doc__ or '').split())}:"), clauses(each))
+        if part
+    ]
+    return "\n\n".join([f"### `{rule.id}`", summary, clauses(rule), exercised, *amendments])
 
 
 def current_spec() -> str:

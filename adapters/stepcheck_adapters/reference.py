@@ -16,7 +16,7 @@ _UNDER_EVERY_POLICY = frozenset(
     {
         *("fcfs", "priority-order", "prefix-reuse", "no-lost-hit", "no-needless-row"),
         *("no-skipped-request", "no-stale-drafts", "table-width", "no-token-after-abort"),
-        "no-growth",
+        *("no-growth", "draft-kv", "window-release"),
     }
 )
 
@@ -42,6 +42,10 @@ class Reference(Engine):
             Feature.PAUSE,
             Feature.ID_REUSE,
             Feature.SOAK,
+            Feature.SLIDING_WINDOW,
+            Feature.LOCAL_ATTENTION,
+            Feature.RECURRENT_STATE,
+            Feature.DRAFTER_CACHE,
         },
         promises=_UNDER_EVERY_POLICY | {"decode-first", "work-conserving", "bounded-wait"},
     )
@@ -165,5 +169,9 @@ def _merge(steps: list[Step]) -> Step:
         [output for step in steps for output in step.outputs],
         [free for step in steps for free in step.free_blocks or ()],
         {id: why for step in steps for id, why in step.excluded.items()},
+        own_free_blocks=[
+            [free for counts in pool for free in counts]
+            for pool in zip(*(step.own_free_blocks for step in steps), strict=True)
+        ],
         paused_ranks=[rank for step in steps for rank in step.paused_ranks],
     )

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from stepcheck.files.errors import InputError as InputError
     from stepcheck.scenarios.shapes import Shape as Shape
     from stepcheck_adapters.lockstep import Lockstep as Lockstep
+    from stepcheck_spec.cache_records import Cache as Cache
+    from stepcheck_spec.cache_records import State as State
+    from stepcheck_spec.cache_records import Table as Table
     from stepcheck_spec.engine import Engine as Engine
     from stepcheck_spec.engine import Executor as Executor
     from stepcheck_spec.errors import AdapterError as AdapterError
@@ -39,6 +42,7 @@ else:
         "stepcheck.files.errors": "InputError",
         "stepcheck_adapters.lockstep": "Lockstep",
         "stepcheck.scenarios.shapes": "Shape",
+        "stepcheck_spec.cache_records": "Cache State Table",
         "stepcheck_spec.engine": "Engine Executor",
         "stepcheck_spec.errors": "AdapterError",
         "stepcheck_spec.rules.own": "Rule",

@@ -8,9 +8,9 @@ from itertools import takewhile
 class BlockPool:
     """Each block is held (it has references), evictable (it has only a hash), or empty."""
 
-    def __init__(self, num_blocks: int) -> None:
-        self._references = [0] * num_blocks
-        self._empty = list(reversed(range(num_blocks)))
+    def __init__(self, num_blocks: int, first_id: int = 0) -> None:
+        self._references = [0] * (first_id + num_blocks)
+        self._empty = list(reversed(range(first_id, first_id + num_blocks)))
         self._evictable: OrderedDict[int, None] = OrderedDict()  # Least recently used first.
         self._block_of: dict[bytes, int] = {}
         self._hash_of: dict[int, bytes] = {}
@@ -50,6 +50,9 @@ class BlockPool:
     def find(self, hashes: Iterable[bytes]) -> tuple[int, ...]:
         """The blocks that hold these hashes, up to the first miss."""
         return tuple(self._block_of[hit] for hit in takewhile(self._block_of.__contains__, hashes))
+
+    def find_each(self, hashes: Iterable[bytes]) -> list[int | None]:
+        return list(map(self._block_of.get, hashes))
 
     def count_evictable(self, blocks: Iterable[int]) -> int:
         return sum(block in self._evictable for block in blocks)

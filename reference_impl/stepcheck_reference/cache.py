@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from stepcheck_reference.blocks import BlockPool
 from stepcheck_reference.state import RequestState
-from stepcheck_spec.records import Config
+from stepcheck_spec.records import Config, Exclusion, Reason, Row
 
 
 class Cache:
@@ -15,6 +15,13 @@ class Cache:
         self.block_size = config.block_size
         self.prefix_cache = config.prefix_cache
         self.pool = BlockPool(config.num_blocks)
+
+    def free_blocks(self) -> tuple[int, tuple[int, ...]]:
+        """In the config's pool, and in each that a cache has to itself."""
+        return self.pool.free, ()
+
+    def begin_step(self, running: list[RequestState]) -> None:
+        """Full attention reads every block again, so there is nothing to give back."""
 
     def blocks_for(self, positions: int) -> int:
         return -(-positions // self.block_size)
@@ -26,6 +33,14 @@ class Cache:
         count = (state.length - 1) // self.block_size
         self._extend_hashes(state, count)
         return self.pool.find(state.hashes[:count])
+
+    def covered(self, prefix: tuple[int, ...]) -> int:
+        return len(prefix) * self.block_size
+
+    def shortage(self, state: RequestState, prefix: tuple[int, ...]) -> Exclusion | None:
+        if (cost := self.cost(state, prefix)) > self.pool.free:
+            return Exclusion(Reason.CACHE_CAPACITY, needed=cost, available=self.pool.free)
+        return None
 
     def cost(self, state: RequestState, prefix: tuple[int, ...]) -> int:
         """The free blocks that admission would take. A hit is gratis only if someone holds it."""
@@ -49,6 +64,12 @@ class Cache:
         if end > len(state.blocks) * self.block_size:
             state.blocks += self.pool.allocate(self.blocks_for(end) - len(state.blocks))
 
+    def row(self, state: RequestState, tokens: tuple[int, ...], drafts: tuple[int, ...]) -> Row:
+        """Its next row, with blocks for all of it."""
+        start = state.computed
+        self.reserve(state, start + len(tokens) + len(drafts))
+        return Row(state.request.id, start, tokens + drafts, state.blocks, num_drafts=len(drafts))
+
     def publish(self, state: RequestState) -> None:
         """Offer the blocks that it has filled. A token still in flight cannot be hashed yet."""
         if not self.prefix_cache:
@@ -67,12 +88,17 @@ class Cache:
         state.computed = state.prefill_end = state.published = 0
 
     def _extend_hashes(self, state: RequestState, count: int) -> None:
-        """KV depends on all that came before, so each hash covers the last, and the namespace."""
-        hashes, size = state.hashes, self.block_size
-        for index in range(len(hashes), count):
-            parent = hashes[-1] if hashes else _digest(repr(state.request.namespace).encode())
-            tokens = array("q", state.tokens(index * size, (index + 1) * size))
-            hashes.append(_digest(parent + tokens.tobytes()))
+        extend_hashes(state.hashes, state, count, self.block_size)
+
+
+def extend_hashes(
+    hashes: list[bytes], state: RequestState, count: int, size: int, salt: int = 0, ahead: int = 0
+) -> None:
+    """KV depends on all that came before, so each hash covers the last, and the namespace."""
+    for index in range(len(hashes), count):
+        parent = hashes[-1] if hashes else _digest(repr((salt, state.request.namespace)).encode())
+        tokens = array("q", state.tokens(index * size, (index + 1) * size + ahead))
+        hashes.append(_digest(parent + tokens.tobytes()))
 
 
 def _digest(data: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """One step's selection, under the token budget, the request limit and the cache."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from stepcheck_reference.queues import Queues
 from stepcheck_reference.state import RequestState
@@ -94,11 +94,11 @@ class Plan:
             return IN_FLIGHT
         if len(self.queues.running) == self.config.max_batch_requests:
             return Exclusion(Reason.REQUEST_LIMIT, needed=1, available=0)
-        prefix = self.cache.lookup(state)
-        if why := self._over_budget(state.length - len(prefix) * self.config.block_size):
+        prefix: Any = self.cache.lookup(state)  # Only the cache knows what is in it.
+        if why := self._over_budget(state.length - self.cache.covered(prefix)):
             return why
-        if (cost := self.cache.cost(state, prefix)) > self.cache.pool.free:
-            return Exclusion(Reason.CACHE_CAPACITY, needed=cost, available=self.cache.pool.free)
+        if why := self.cache.shortage(state, prefix):
+            return why
         self.queues.admit(state, prefix)
         return self._try_prefill(state)
 
@@ -118,11 +118,7 @@ class Plan:
     def _add_row(
         self, state: RequestState, tokens: tuple[int, ...], drafts: tuple[int, ...] = ()
     ) -> None:
-        start, size = state.computed, len(tokens) + len(drafts)
-        self.cache.reserve(state, start + size)
-        self.rows[state] = Row(
-            state.request.id, start, tokens + drafts, state.blocks, num_drafts=len(drafts)
-        )
-        self.budget -= size
+        self.rows[state] = self.cache.row(state, tokens, drafts)
+        self.budget -= len(tokens) + len(drafts)
         state.computed += len(tokens)
         self.cache.publish(state)

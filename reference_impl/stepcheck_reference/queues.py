@@ -2,9 +2,13 @@
 
 from bisect import bisect_left, insort
 from operator import attrgetter
+from typing import Any, TypeAlias
 
 from stepcheck_reference.cache import Cache
+from stepcheck_reference.hybrid import HybridCache
 from stepcheck_reference.state import RequestState
+
+AnyCache: TypeAlias = Cache | HybridCache
 
 _place = attrgetter("place")
 
@@ -12,7 +16,7 @@ _place = attrgetter("place")
 class Queues:
     """Both queues have the most urgent first. Running does not mean being in every batch."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: AnyCache) -> None:
         self.cache = cache
         self.waiting: list[RequestState] = []
         self.running: list[RequestState] = []
@@ -22,11 +26,11 @@ class Queues:
 
     def remove(self, state: RequestState) -> None:
         """The one way out of either queue, so that no path can forget the blocks."""
-        queue = self.running if state.blocks else self.waiting
+        queue = self.running if state.running else self.waiting
         del queue[bisect_left(queue, state.place, key=_place)]
         self.cache.release(state)
 
-    def admit(self, state: RequestState, prefix: tuple[int, ...]) -> None:
+    def admit(self, state: RequestState, prefix: Any) -> None:
         self.remove(state)
         self.cache.admit(state, prefix)
         insort(self.running, state, key=_place)

@@ -6,6 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from stepcheck_reference.cache import Cache
+from stepcheck_reference.hybrid import HybridCache
 from stepcheck_reference.order import Order, by_priority, first_come
 from stepcheck_reference.plan import Plan
 from stepcheck_reference.policies import Mixed, Policy
@@ -13,7 +14,17 @@ from stepcheck_reference.queues import Queues
 from stepcheck_reference.state import RequestState
 from stepcheck_reference.votes import Alone, Collective
 from stepcheck_spec.engine import Engine, Executor
-from stepcheck_spec.records import Batch, Config, Finish, Kind, Output, Request, Sampled, Step
+from stepcheck_spec.records import (
+    Batch,
+    Config,
+    Exclusion,
+    Finish,
+    Kind,
+    Output,
+    Request,
+    Sampled,
+    Step,
+)
 
 
 class Launch(NamedTuple):
@@ -22,6 +33,10 @@ class Launch(NamedTuple):
     results: Sequence[Sampled]
     takers: dict[int, RequestState]
     """Who waits for which row. Not by id, which a client may use again after an abort."""
+
+
+def _empty_queues(config: Config) -> Queues:
+    return Queues(HybridCache(config) if config.caches else Cache(config))
 
 
 class Scheduler:
@@ -45,7 +60,8 @@ class Scheduler:
         self.order = order or (by_priority if config.priority else first_come)
         self.rank = rank
         self.group = group or Alone()
-        self._queues = Queues(Cache(config))
+        self._queues = _empty_queues(config)
+        self._largest_request = Engine.largest_request(config)
         self._arrivals = count()
         self._open: dict[str, RequestState] = {}
         self._ended: list[RequestState] = []
@@ -61,7 +77,7 @@ class Scheduler:
         """Queue a request. One that could never fit is refused, or it would block the queue."""
         if request.id in self._open:
             raise ValueError(f"request {request.id!r} is already open")
-        if len(request.prompt) + request.max_tokens > Engine.largest_request(self.config):
+        if len(request.prompt) + request.max_tokens > self._largest_request:
             self._outputs.append(Output(request.id, finish=Finish.REJECTED))
             return
         place = self.order(request), next(self._arrivals)
@@ -85,7 +101,7 @@ class Scheduler:
         if not self.idle:
             return False
         self._ended.clear()
-        self._queues = Queues(Cache(self.config))
+        self._queues = _empty_queues(self.config)
         return True
 
     def step(self) -> Step:
@@ -97,22 +113,26 @@ class Scheduler:
         self._launches.append(self._execute(plan, kind))
         if len(self._launches) > self.config.overlap:
             self._apply(self._launches.popleft())
-        outputs, self._outputs = tuple(self._outputs), []
-        return Step(outputs, (self._queues.cache.pool.free,), excluded)
+        return self._conclude(excluded)
 
     def settle(self) -> Step:
         """Take the results of all batches in flight, and launch none. The device is then idle."""
         for _ in range(len(self._launches)):
             oldest = self._launches.popleft()
             self._apply(oldest)
-        told, self._outputs = self._outputs, []
-        return Step(told, [self._queues.cache.pool.free])
+        return self._conclude({})
+
+    def _conclude(self, excluded: dict[str, Exclusion]) -> Step:
+        outputs, self._outputs = tuple(self._outputs), []
+        free, own = self._queues.cache.free_blocks()
+        return Step(outputs, (free,), excluded, own_free_blocks=[(each,) for each in own])
 
     def _reclaim(self) -> None:
         """Take back the seats and blocks of the requests that have ended."""
         for state in self._ended:
             self._queues.remove(state)
         self._ended.clear()
+        self._queues.cache.begin_step(self._queues.running)
 
     def _execute(self, plan: Plan, kind: Kind) -> Launch:
         """Launch the batch, and read nothing: reading a result would wait for it."""

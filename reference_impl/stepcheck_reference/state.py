@@ -43,6 +43,10 @@ class RequestState:
         return len(self.request.prompt) + len(self.output)
 
     @property
+    def running(self) -> bool:
+        return self.prefill_end > 0
+
+    @property
     def decoding(self) -> bool:
         return 0 < self.prefill_end <= self.computed
 
@@ -61,7 +65,7 @@ class RequestState:
         """Take the result of its oldest row in flight, up to the token that ends it."""
         self.in_flight -= 1
         self.drafts = sampled.drafts
-        if self.blocks:
+        if self.running:
             # Only accepted drafts count as computed. The next row overwrites the others,
             # and that is all there is to a rollback.
             self.computed += len(sampled.tokens) - 1

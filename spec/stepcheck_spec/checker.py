@@ -16,12 +16,12 @@ from stepcheck_spec.events import (
     Stepped,
     Submitted,
 )
-from stepcheck_spec.features.catalogue import AMENDMENTS
+from stepcheck_spec.features.catalogue import AMENDED_RULES, AMENDMENTS
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config
 from stepcheck_spec.rules.base import Broken, Rule, Violation
-from stepcheck_spec.rules.catalogue import CORE, POLICY, RULES
+from stepcheck_spec.rules.catalogue import CORE, POLICY
 from stepcheck_spec.rules.liveness import NoCrash, Progress
 from stepcheck_spec.rules.own import watchers
 from stepcheck_spec.rules.reclaim import Reclaim, unserved
@@ -46,12 +46,12 @@ class Checker:
         self._past = set(past)
         self._spoilt: set[str] = set()
         """The rules that were no longer judged before anything had exercised them."""
-        rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
+        rules = _rules_for(config, profile)
         self._rules = [rule(self.ledger) for rule in rules]
         self._watchers = watchers(profile, config)
         self._hooks = {
             hook: [getattr(self._rules[place], hook) for place in places]
-            for hook, places in _listeners(tuple(rule.id for rule in rules)).items()
+            for hook, places in _listeners(rules).items()
         }
 
     @property
@@ -123,11 +123,23 @@ class Checker:
             self.over = True
 
 
+def _rules_for(config: Config, profile: Profile) -> tuple[type[Rule], ...]:
+    """In the order of the catalogue, each followed by its amendments."""
+    rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
+    amended = [rule for rule in AMENDED_RULES if rule.applies(config)]
+    replaced = {rule.id for rule in amended if rule.replaces}
+    chosen: list[type[Rule]] = []
+    for rule in rules:
+        chosen += [rule] if rule.id not in replaced and rule.applies(config) else []
+        chosen += [each for each in amended if each.id == rule.id]
+    return tuple(chosen)
+
+
 @cache
-def _listeners(ids: tuple[str, ...]) -> dict[str, list[int]]:
+def _listeners(rules: tuple[type, ...]) -> dict[str, list[int]]:
     """For each hook, the places of the rules that override it."""
     return {
-        hook: [place for place, id in enumerate(ids) if getattr(RULES[id], hook) is not default]
+        hook: [place for place, rule in enumerate(rules) if getattr(rule, hook) is not default]
         for hook, default in vars(Rule).items()
         if hook.startswith("on_")
     }

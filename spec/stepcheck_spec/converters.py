@@ -60,6 +60,10 @@ def plain_values(values: Mapping[str, Any]) -> FrozenDict[str, Any]:
     return FrozenDict({name: tuple(v) if isinstance(v, list) else v for name, v in plain.items()})
 
 
+def optional_sequence(values: Iterable[Any] | None) -> tuple[Any, ...] | None:
+    return None if values is None else sequence(values)
+
+
 def optional_numbers(values: Iterable[Any] | None) -> tuple[Any, ...] | None:
     return None if values is None else tuple(map(number, sequence(values)))
 

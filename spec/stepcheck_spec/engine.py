@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from stepcheck_spec.census import census
 from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.pools import Pools
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 
@@ -41,7 +42,8 @@ class Engine:
     @classmethod
     def largest_request(cls, config: Config) -> int:
         """The most that `len(prompt) + max_tokens` may be. Lower it if you keep a reserve."""
-        largest = min(config.max_model_len, config.num_blocks * config.block_size)
+        room = Pools(config).longest() if config.caches else config.num_blocks * config.block_size
+        largest = min(config.max_model_len, room)
         return largest if config.chunked_prefill else min(largest, config.max_batch_tokens)
 
     def __init__(self, config: Config, executor: Executor) -> None:

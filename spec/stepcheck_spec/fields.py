@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-_FEATURE, _STEPS = "feature", "steps"
+_FEATURES, _STEPS = "features", "steps"
 
 HOLDS_STEPS: dict[str, Any] = {_STEPS: True}
 """Marks a field whose value is the number of a step, or a tuple of such numbers."""
@@ -23,23 +23,44 @@ HOLDS_STEPS: dict[str, Any] = {_STEPS: True}
 
 def belongs_to(feature: str) -> dict[str, Any]:
     """Marks a field that keeps its default unless the feature is used."""
-    return {_FEATURE: feature}
+    return {_FEATURES: (feature,)}
+
+
+def holds_parts_of(*features: str) -> dict[str, Any]:
+    """Marks a tuple that several features share, as they do the caches.
+
+    In a scenario, each entry has a set of `features`, and a method that gives it `without` some.
+    """
+    return {_FEATURES: features}
 
 
 class Switch(NamedTuple):
-    """A field that belongs to a feature."""
+    """A field that belongs to a feature. One that is shared has a switch for each."""
 
     name: str
     feature: str
     off: Any
+    is_shared: bool
+
+    def is_on(self, value: Any) -> bool:
+        if self.is_shared:
+            return any(self.feature in part.features for part in value)
+        return bool(value != self.off)
+
+    def turned_off(self, value: Any) -> Any:
+        if not self.is_shared:
+            return self.off
+        left = tuple(filter(None, (part.without([self.feature]) for part in value)))
+        is_used = any(part.features for part in left) or left == value
+        return left if is_used else self.off
 
 
 @cache
 def switches(record: type) -> tuple[Switch, ...]:
     return tuple(
-        Switch(field.name, field.metadata[_FEATURE], field.default)
+        Switch(field.name, feature, field.default, len(field.metadata[_FEATURES]) > 1)
         for field in attrs.fields(record)
-        if _FEATURE in field.metadata
+        for feature in field.metadata.get(_FEATURES, ())
     )
 
 

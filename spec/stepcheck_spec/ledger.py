@@ -66,6 +66,8 @@ class Ledger:
         """Ended requests that may still hold blocks, each with the last quiet step allowed."""
         self.holds: set[Feature] = set()
         """The features that now allow the whole engine to stand still. Such a step is *held*."""
+        self.splits_prompts = config.chunked_prefill
+        """Whether a row may stop before the end of its prompt."""
         self._moving_since = 0
         """The first step after the last one that was held."""
         self._ended: deque[tuple[int, int, TrackedRequest]] = deque()
@@ -117,10 +119,10 @@ class Ledger:
         rank = self.ranks[request.rank]
         self.submitted += 1
         self.requests[tracked.id] = self.open[tracked.id] = rank.open[tracked.id] = tracked
-        rank.holders[tracked.id] = tracked.full_blocks
-        rank.holder_blocks += tracked.full_blocks
         for amendment in self._amendments:
             amendment.on_submit(tracked)
+        rank.holders[tracked.id] = tracked.full_blocks
+        rank.holder_blocks += tracked.full_blocks
         return tracked
 
     def act(self, action: Action) -> None:

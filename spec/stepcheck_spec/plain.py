@@ -67,9 +67,11 @@ def fields_of(record: Any, declared: Collection[str] = ()) -> dict[str, Any]:
     """
     kind: type = type(record)
     fields = {name: getattr(record, name) for name in _names(kind)}
-    for name, feature, off in later_switches(kind):
-        if fields[name] == off and feature not in declared:
-            del fields[name]
+    later = later_switches(kind)
+    told = {switch.name for switch in later if switch.feature in declared} if declared else ()
+    for name, _, off, _ in later:
+        if name not in told and fields.get(name, off) == off:
+            fields.pop(name, None)
     return fields
 
 
@@ -125,7 +127,9 @@ def _reader(kind: Any, strict: bool) -> Reader:
         required = [field.name for field in attrs.fields(kind) if field.default is attrs.NOTHING]
         return partial(_record, kind, readers, required, strict)
     if origin is UnionType and parts[1:] == (NoneType,):
-        return _reader(parts[0], strict)  # A record drops its nulls.
+        return partial(_optional, _reader(parts[0], strict))
+    if origin is UnionType:
+        return partial(_one_of, {part: _reader(part, strict) for part in parts})
     if origin is Mapping:
         return partial(_mapping, _reader(parts[1], strict))
     if kind == tuple[int, int]:
@@ -162,6 +166,17 @@ def _record(
         return kind(**fields)
     except ValueError as error:
         raise Malformed(place, str(error)) from error
+
+
+def _optional(reader: Reader, value: Any, place: str) -> Any:
+    return None if value is None else reader(value, place)
+
+
+def _one_of(readers: dict[type, Reader], value: Any, place: str) -> Any:
+    """Records that are told apart by their keys. With no key at all, it is the last."""
+    keys = _exactly(dict, value, place).keys()
+    *others, last = readers
+    return readers[next((each for each in others if keys & set(_names(each))), last)](value, place)
 
 
 def _mapping(reader: Reader, value: Any, place: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, cast
 from attrs import field, frozen
 from attrs.validators import ge, min_len
 
+from stepcheck_spec.cache_records import CACHE_FEATURES, Cache, State, Table
 from stepcheck_spec.converters import (
     FrozenDict,
     mapping,
@@ -24,7 +25,7 @@ from stepcheck_spec.converters import (
     setters,
     truths,
 )
-from stepcheck_spec.fields import belongs_to
+from stepcheck_spec.fields import belongs_to, holds_parts_of
 
 Scalar: TypeAlias = bool | int | float | str | None
 Agreed: TypeAlias = Scalar | tuple[int, ...]
@@ -57,6 +58,10 @@ class Feature(StrEnum):
     PAUSE = "pause"
     ID_REUSE = "id_reuse"
     SOAK = "soak"
+    SLIDING_WINDOW = "sliding_window"
+    LOCAL_ATTENTION = "local_attention"
+    RECURRENT_STATE = "recurrent_state"
+    DRAFTER_CACHE = "drafter_cache"
 
 
 class Kind(StrEnum):
@@ -131,6 +136,10 @@ class Config:
         metadata=belongs_to(Feature.SEVERAL_STOP_TOKENS),
     )
     """Each of these ends any request, as a model's end-of-sequence tokens do."""
+    caches: tuple[Cache, ...] = field(
+        default=(), converter=sequence, kw_only=True, metadata=holds_parts_of(*CACHE_FEATURES)
+    )
+    """With none, there is one cache of full attention, which a row addresses by itself."""
 
 
 @frozen
@@ -171,6 +180,8 @@ class Row:
     write_slots: tuple[int, ...] | None = None
     """One slot per token, for an engine that computes write addresses separately."""
     num_drafts: int = 0
+    caches: tuple[Table | State, ...] = field(default=(), metadata=holds_parts_of(*CACHE_FEATURES))
+    """One for each of the config's caches, in place of the three fields for addresses."""
 
     def __init__(
         self,
@@ -181,6 +192,8 @@ class Row:
         slots: Iterable[int] | None = None,
         write_slots: Iterable[int] | None = None,
         num_drafts: int = 0,
+        *,
+        caches: Iterable[Table | State] = (),
     ) -> None:
         # A run makes millions of rows and outputs. Converters would double the cost of each.
         set_id, set_start, set_tokens, set_blocks, set_slots, set_writes, set_drafts = _SET_ROW
@@ -191,9 +204,10 @@ class Row:
         set_slots(self, None if slots is None else sequence(slots))
         set_writes(self, None if write_slots is None else sequence(write_slots))
         set_drafts(self, num_drafts if type(num_drafts) is int else number(num_drafts))
+        _set_caches(self, caches if type(caches) is tuple else sequence(caches))
 
 
-_SET_ROW = setters(Row)
+*_SET_ROW, _set_caches = setters(Row)
 
 
 @frozen
@@ -297,3 +311,7 @@ class Step:
         default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.PAUSE)
     )
     """The ranks on which a pause has completed, so that their weights may change."""
+    own_free_blocks: tuple[tuple[int, ...], ...] = field(
+        default=(), converter=pairs, kw_only=True, metadata=holds_parts_of(*CACHE_FEATURES)
+    )
+    """For each cache that has a pool of its own, in order, one count per rank."""

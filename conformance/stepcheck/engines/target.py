@@ -21,14 +21,14 @@ from stepcheck.engines.project_rules import held_to, listed_rules
 from stepcheck.engines.registry import find_engine
 from stepcheck.engines.remote import python_engine
 from stepcheck.engines.secrets import masked
+from stepcheck.features.catalogue import SUPPORT
 from stepcheck.scenarios.differences import config_changes
-from stepcheck.scenarios.edits import features_in
+from stepcheck.scenarios.edits import features_in, without
 from stepcheck_adapters.origins import Origin, origins_of
 from stepcheck_adapters.stdio.client import StdioEngine
 from stepcheck_adapters.threads import fork_would_lose_threads
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError, unknown
-from stepcheck_spec.fields import switches
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config, Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
@@ -82,17 +82,14 @@ class Target:
 
     def fit(self, config: Config) -> Config:
         """The nearest config that the engine accepts, without what it does not declare."""
-        changes = {
-            field: off
-            for field, feature, off in switches(Config)
-            if getattr(config, field) != off and not self.has(feature)
-        }
-        declared = self.profile.options
+        wanted, declared = config, self.profile.options
+        if lacking := features_in(config) - self.profile.features:
+            wanted = without(config, *lacking)
+        for support in SUPPORT.values():
+            wanted = support.mend_config(wanted, self.profile.features)
         if not config.options.keys() <= declared.keys():
-            changes["options"] = {
-                key: config.options[key] for key in config.options if key in declared
-            }
-        wanted = evolve(config, **changes) if changes else config
+            options = {key: value for key, value in config.options.items() if key in declared}
+            wanted = evolve(wanted, options=options)
         fitted: Config = asked(self.engine, "fit", wanted)
         if fitted != wanted and (again := asked(self.engine, "fit", fitted)) != fitted:
             raise AdapterError(f"fit() is not idempotent: a second call {_changes(fitted, again)}")

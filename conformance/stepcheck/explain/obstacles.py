@@ -27,7 +27,7 @@ def obstacles(
     # The engine's count of free blocks proves nothing: it may have reserved some for this request.
     size = config.block_size
     slots = config.num_blocks * size - min(each.slots for each in lane.batches)
-    if from_scratch and tokens > slots:
+    if from_scratch and tokens > slots and not config.caches:
         yield Exclusion(Reason.CACHE_CAPACITY, -(-tokens // size), max(slots // size, 0))
     if single_phase and _is_of_the_other_kind(progress, lane):
         yield Exclusion(Reason.STEP_TYPE)

@@ -4,6 +4,7 @@ A story must fit a terminal. So it follows at most four requests, merges steps t
 shows block tables, free counts or ranks' batches only under the rules that they bear on.
 """
 
+import json
 import textwrap
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -11,6 +12,7 @@ from collections.abc import Collection, Iterable, Sequence
 from attrs import define
 
 from stepcheck.features import catalogue as features
+from stepcheck.files.brief import brief
 from stepcheck.files.errors import printable
 from stepcheck.run.lifecycle import Lifecycle, Move
 from stepcheck_spec.events import Aborted, Action, Event, Ran, Stepped, Submitted
@@ -21,7 +23,6 @@ from stepcheck_spec.rules.base import Violation, count
 
 _MOST_REQUESTS = 4
 _MOST_LINES, _OPENING_LINES = 24, 6
-_MOST_VALUES, _VALUES_AT_EACH_END = 12, 5
 
 
 def tell(violation: Violation, config: Config, events: Iterable[Event]) -> str:
@@ -49,7 +50,14 @@ def describe_config(config: Config) -> str:
     settings = without_defaults(config)
     options = settings.pop("options", {})
     pairs = (*settings.items(), *options.items())
-    return ", ".join(name if value is True else f"{name}={value}" for name, value in pairs)
+    return ", ".join(
+        name if value is True else f"{name}={_plainly(value)}" for name, value in pairs
+    )
+
+
+def _plainly(value: object) -> str:
+    """A list of records, such as the caches, reads as it would in a file."""
+    return json.dumps(value) if isinstance(value, list) else str(value)
 
 
 def describe_request(request: Request, config: Config) -> str:
@@ -65,7 +73,8 @@ def describe_positions(start: int, end: int) -> str:
 
 def describe_addresses(row: Row) -> list[str]:
     named = (("blocks", row.blocks), ("slots", row.slots), ("write slots", row.write_slots))
-    return [f"{name} {_brief(table)}" for name, table in named if table is not None]
+    own = [f"{name} {brief(table)}" for name, table in named if table is not None]
+    return own + features.describe_row(row)
 
 
 def describe_exclusion(why: Exclusion) -> str:
@@ -138,7 +147,8 @@ class _Story:
             self._say(f" rank {batch.rank}", f"rank {batch.rank} ran a {what}{belief}", merge=True)
         if self._rule == "kv-integrity":
             for source, destination in batch.copies:
-                self._say("", f"block {source} was copied to block {destination}")
+                if source >= 0:  # One from outside the pool mostly just zeroes a new block.
+                    self._say("", f"block {source} was copied to block {destination}")
         for row, result in zip(batch.rows, results, strict=True):
             if row.request_id in self._cast:
                 self._hear_row(row, self._lifecycles[row.request_id])
@@ -184,7 +194,13 @@ class _Story:
         return f"{verb} as if {count(row.start, 'token')} had been cached"
 
     def _where(self, row: Row) -> str:
-        if self._rule not in ("kv-integrity", "cache-capacity", "no-lost-hit", "table-width"):
+        if self._rule not in (
+            "kv-integrity",
+            "cache-capacity",
+            "no-lost-hit",
+            "table-width",
+            "draft-kv",
+        ):
             return ""
         return "".join(f", with {table}" for table in describe_addresses(row))
 
@@ -197,7 +213,7 @@ class _Story:
         for output in step.outputs:
             name = output.request_id
             if name in self._cast and output.tokens and self._rule in ("output", "batch-shape"):
-                self._say(name, f"{name} reported {_brief(output.tokens)}")
+                self._say(name, f"{name} reported {brief(output.tokens)}")
             if name in self._cast and output.finish:
                 self._say(name, f"{name} finished: {output.finish}")
                 self._open = [other for other in self._open if other != name]
@@ -216,10 +232,3 @@ class _Story:
             return
         self._latest[topic] = _Line(self._step, self._step, text)
         self._lines.append(self._latest[topic])
-
-
-def _brief(values: tuple[int, ...]) -> str:
-    shown: Sequence[object] = values
-    if len(values) > _MOST_VALUES:
-        shown = (*values[:_VALUES_AT_EACH_END], "...", *values[-_VALUES_AT_EACH_END:])
-    return f"[{', '.join(map(str, shown))}]"

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from stepcheck.scenarios.hooks import Support
 from stepcheck_spec.events import Action
-from stepcheck_spec.records import Config, Feature, Request, Step
+from stepcheck_spec.records import Config, Feature, Request, Row, Step
 
 SUPPORT: dict[Feature, Support] = {
     feature: import_module(f"{__package__}.{feature}").SUPPORT for feature in Feature
@@ -14,6 +14,10 @@ SUPPORT: dict[Feature, Support] = {
 
 def describe_request(request: Request, config: Config) -> list[str]:
     return _said(each.describe_request(request, config) for each in SUPPORT.values())
+
+
+def describe_row(row: Row) -> list[str]:
+    return _said(each.describe_row(row) for each in SUPPORT.values())
 
 
 def describe_action(action: Action) -> str:
@@ -25,4 +29,5 @@ def describe_step(step: Step, config: Config) -> list[str]:
 
 
 def _said(texts: Iterable[str | None]) -> list[str]:
-    return [text for text in texts if text]
+    """Features that share a field say the same of it, which is said once."""
+    return [text for text in dict.fromkeys(texts) if text]

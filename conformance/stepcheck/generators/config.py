@@ -47,6 +47,9 @@ def draw_config(
     insisted = target.fit(wanted).block_size
     if insisted != wanted.block_size and load.grows_with_the_block:
         wanted = draw(insisted)
+    for feature in features:
+        wanted = SUPPORT[feature].draw_beside_limits(choices, wanted)
+    wanted = evolve(wanted, **shape.config) if shape.config else wanted
     return _make_up_for_a_reserve(target, wanted, shape), wanted.max_model_len
 
 

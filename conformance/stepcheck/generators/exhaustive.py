@@ -61,7 +61,7 @@ class Scope:
 
     def _configs(self) -> Iterator[Config]:
         """Each feature is off, or as little on as it can be."""
-        offs = {name: off for name, feature, off in switches(Config) if feature in self.features}
+        offs = {name: off for name, feature, off, _ in switches(Config) if feature in self.features}
         for size, spare, budget, seats, *values in product(
             range(1, self.block_size + 1),
             range(self.spare_blocks + 1),

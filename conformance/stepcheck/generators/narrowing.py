@@ -97,7 +97,7 @@ class Narrowing:
             if fitted[name] != value:
                 return f"its fit() changes {name} from {value!r} to {fitted[name]!r}"
         used = features_in(config)
-        for _, feature, _ in switches(Config):
+        for feature in (switch.feature for switch in switches(Config)):
             if feature in self.always and feature not in used:
                 return f"its fit() turns off {feature}, which is in `always`"
             if feature in used and self.target.has(feature) and feature not in self.allowed:
@@ -139,10 +139,11 @@ class Narrowing:
             return
         for name, value in self.pinned.items():
             yield from _value_problems(name, value)
-        for name, feature, off in switches(Config):
+        for switch in switches(Config):
+            name, feature = switch.name, switch.feature
             if name not in self.pinned:
                 continue
-            pin, is_on = f"config has {name}={self.pinned[name]!r}", self.pinned[name] != off
+            pin, is_on = f"config has {name}={self.pinned[name]!r}", switch.is_on(self.pinned[name])
             if not is_on and feature in self.always:
                 yield f"{pin}, but {feature} is in `always`"
             elif is_on and self.target.has(feature) and feature not in self.allowed:

@@ -57,7 +57,7 @@ def size(scenario: Scenario) -> Size:
     settings, numbers = len(config.options), sum(steps_in(scenario))
     for record in records_in(scenario):
         kind: type = type(record)
-        for name, _, off in switches(kind):
+        for name, off in {each.name: each.off for each in switches(kind)}.items():
             value = getattr(record, name)
             distance = abs(value - off) if isinstance(off, int) else 0
             if isinstance(value, tuple):
@@ -70,11 +70,12 @@ def size(scenario: Scenario) -> Size:
     numbers += sum(_numbers(entry) for each in actions_of(scenario).values() for entry in each)
     tokens = sum(len(request.prompt) + request.max_tokens for request in requests)
     limits = sum(getattr(config, name) for name in simpler.LIMITS)
+    limits += sum(map(_numbers, config.caches))
     return Size(len(requests), settings, tokens, numbers, limits)
 
 
-def _numbers(action: Any) -> int:
-    values = attrs.astuple(action) if attrs.has(type(action)) else ()
+def _numbers(record: Any) -> int:
+    values = attrs.astuple(record) if attrs.has(type(record)) else ()
     return sum(value for value in values if type(value) is int)
 
 

@@ -163,7 +163,7 @@ def two_at_once(scenario: Scenario) -> Iterator[Scenario]:
 def _plainer_switches(record: Any) -> Iterator[Fields]:
     """For each field of a feature that is not off: off, and then part of the way there."""
     kind: type = type(record)
-    for name, _, off in switches(kind):
+    for name, off in {each.name: each.off for each in switches(kind)}.items():
         value = getattr(record, name)
         if value == off:
             continue

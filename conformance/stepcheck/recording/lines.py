@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from attrs import field, frozen
 from attrs.validators import gt, in_, optional
 
+from stepcheck_spec.cache_records import State, Table
 from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Agreed, Config, Exclusion, Request, Step
@@ -40,6 +41,11 @@ class SubmittedLine(Request):
     last: bool = False
 
 
+@frozen(kw_only=True)
+class TableLine(Table):
+    keep: int = 0
+
+
 @frozen
 class RowLine:
     """A `Row` and its `Sampled`. Its table is `keep` entries of the one before, then its own."""
@@ -54,6 +60,7 @@ class RowLine:
     write_slots: tuple[int, ...] | None = None
     num_drafts: int = 0
     drafts: tuple[int, ...] = ()
+    caches: tuple[TableLine | State, ...] = ()
 
 
 @frozen

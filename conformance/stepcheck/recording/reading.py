@@ -1,7 +1,7 @@
 """From the lines of a recording to events, one at a time and strictly."""
 
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,9 +21,11 @@ from stepcheck.recording.lines import (
     RowLine,
     SteppedLine,
     SubmittedLine,
+    TableLine,
 )
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.stdio.wire import MAX_LINE_BYTES
+from stepcheck_spec.cache_records import Table
 from stepcheck_spec.errors import unknown
 from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
 from stepcheck_spec.features.catalogue import ACTIONS
@@ -36,6 +38,8 @@ MAX_REQUESTS = 5_000_000
 MAX_OPEN_TOKENS = 100_000_000
 _ACTIONS = {action.name: action for action in ACTIONS}
 _EVENTS = "submitted", "aborted", "ran", "entered", "stepped", "crashed", "end", *_ACTIONS
+_OWN = -1
+"""In place of a cache, for the addresses that a row has itself."""
 _ENDED_TABLES = 1024
 """A row may follow its request's end, so the tables of this many ended requests are kept."""
 
@@ -53,7 +57,8 @@ class Recording:
         self._path = path
         self._open: dict[str, int] = {}
         self._open_tokens = 0
-        self._tables: dict[str, tuple[int, ...]] = {}
+        self._tables: defaultdict[str, dict[int, tuple[int | None, ...]]] = defaultdict(dict)
+        """Each request's latest, by cache."""
         self._lately_ended: deque[str] = deque()
         self._excluded: Mapping[str, Exclusion] = {}
         with blaming(path):
@@ -153,16 +158,31 @@ class Recording:
         return Submitted(Request(**fields), last)
 
     def _row(self, line: RowLine) -> Row:
-        id, blocks, slots = line.request_id, line.blocks, line.slots
-        if (added := slots if blocks is None else blocks) is not None:
-            before = self._tables.get(id, ())
-            if not 0 <= line.keep <= len(before):
-                raise ValueError(f"{id!r:.80} keeps {line.keep} entries of {len(before)}")
-            table = self._tables[id] = before[: line.keep] + added
-            blocks, slots = (None, table) if blocks is None else (table, slots)
-        elif line.keep:
-            raise ValueError('a row with "keep" needs "blocks" or "slots", even if empty')
-        return Row(id, line.start, line.tokens, blocks, slots, line.write_slots, line.num_drafts)
+        id = line.request_id
+        caches = [
+            self._table(id, at, each) if isinstance(each, TableLine) else each
+            for at, each in enumerate(line.caches)
+        ]
+        own = *self._addresses(id, _OWN, line), line.write_slots, line.num_drafts
+        return Row(id, line.start, line.tokens, *own, caches=caches)
+
+    def _table(self, id: str, at: int, line: TableLine) -> Table:
+        fields = asdict(line, recurse=False)
+        del fields["keep"]
+        fields["blocks"], fields["slots"] = self._addresses(id, at, line)
+        return Table(**fields)
+
+    def _addresses(self, id: str, at: int, line: RowLine | TableLine) -> tuple[Any, Any]:
+        """Its blocks and its slots, of which one may be told as a change."""
+        added = line.slots if line.blocks is None else line.blocks
+        if added is None:
+            require(not line.keep, 'a row with "keep" needs "blocks" or "slots", even if empty')
+            return None, None
+        before = self._tables[id].get(at, ())
+        if not 0 <= line.keep <= len(before):
+            raise ValueError(f"{id!r:.80} keeps {line.keep} entries of {len(before)}")
+        table = self._tables[id][at] = before[: line.keep] + added
+        return (None, table) if line.blocks is None else (table, line.slots)
 
     def _step(self, line: SteppedLine) -> Step:
         for output in line.outputs:

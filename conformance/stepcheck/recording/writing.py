@@ -9,9 +9,12 @@ from stepcheck.files.io import create_privately
 from stepcheck.files.json_file import blaming
 from stepcheck.recording.lines import FORMAT, Header
 from stepcheck_adapters.stdio.wire import Message, encode
+from stepcheck_spec.cache_records import Table
 from stepcheck_spec.events import Aborted, Action, Crashed, Entered, Event, Ran, Stepped, Submitted
-from stepcheck_spec.plain import fields_of
+from stepcheck_spec.plain import fields_of, without_defaults
 from stepcheck_spec.records import Exclusion, Row, Sampled, Step
+
+Entries = tuple[int | None, ...]
 
 
 @contextmanager
@@ -37,7 +40,7 @@ class Encoder:
     """Remembers what it has said, so as to say only what has changed."""
 
     def __init__(self) -> None:
-        self._tables: dict[str, tuple[int, ...]] = {}
+        self._tables: dict[str, dict[int | None, Entries]] = {}
         self._excluded: dict[str, Exclusion] = {}
 
     def line(self, event: Event) -> bytes:
@@ -46,7 +49,7 @@ class Encoder:
     def _message(self, event: Event) -> Message:
         match event:
             case Submitted(request, last):
-                self._tables[request.id] = ()
+                self._tables[request.id] = {}
                 return {"event": "submitted", **_said(fields_of(request), last=last or None)}
             case Ran(batch, results):
                 rows = list(map(self._row, batch.rows, results))
@@ -62,20 +65,29 @@ class Encoder:
 
     def _row(self, row: Row, result: Sampled) -> Message:
         line: Message = {"request_id": row.request_id, "start": row.start, "tokens": row.tokens}
-        name, table = ("slots", row.slots) if row.blocks is None else ("blocks", row.blocks)
-        if table is not None:
-            keep = _common(self._tables.get(row.request_id, ()), table)
-            line["keep"], line[name] = keep, table[keep:]
-            if row.request_id in self._tables:
-                self._tables[row.request_id] = table
-        if row.slots is not None and row.blocks is not None:
-            line["slots"] = row.slots
+        line |= self._addresses(row.request_id, None, row)
+        if row.caches:
+            line["caches"] = [
+                without_defaults(each) | self._addresses(row.request_id, at, each)
+                if isinstance(each, Table)
+                else each
+                for at, each in enumerate(row.caches)
+            ]
         if row.write_slots is not None:
             line["write_slots"] = row.write_slots
         if row.num_drafts or result.drafts:
             line["num_drafts"], line["drafts"] = row.num_drafts, result.drafts
         line["sampled"] = result.tokens
         return line
+
+    def _addresses(self, id: str, cache: int | None, given: Row | Table) -> Message:
+        name, table = ("slots", given.slots) if given.blocks is None else ("blocks", given.blocks)
+        if table is None:
+            return {}
+        tables = self._tables.get(id, {})
+        keep, tables[cache] = _common(tables.get(cache, ()), table), table
+        both = {"slots": given.slots} if given.slots is not None else {}
+        return both | {"keep": keep, name: table[keep:]}
 
     def _step(self, step: Step) -> Message:
         outputs = []
@@ -104,7 +116,7 @@ def _said(fields: Message, **changes: Any) -> Message:
     }
 
 
-def _common(before: tuple[int, ...], table: tuple[int, ...]) -> int:
+def _common(before: Entries, table: Entries) -> int:
     if table is before or table[: len(before)] == before:
         return len(before)
     pairs = enumerate(zip(before, table, strict=False))

@@ -15,19 +15,22 @@ from attrs import define
 from stepcheck.run.lifecycle import Lifecycle, Move
 from stepcheck.run.runner import Observer
 from stepcheck.run.transitions import Transition, outlived
+from stepcheck.scenarios.edits import features_in
 from stepcheck.scenarios.mutant import Moment
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Aborted, Action, Event, Ran, Stepped, Submitted
 from stepcheck_spec.facts import Rank, TrackedRequest
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Batch, Config, Finish, Request, Row, Sampled, Step
+from stepcheck_spec.records import Batch, Config, Feature, Finish, Request, Row, Sampled, Step
 
 Situation: TypeAlias = tuple[int, int]
 """A transition, and a hash of its circumstances. Made of ints, it is the same in every process."""
 
 _DEEP_OVERLAP = 2
 """Any depth from here on is the same circumstance."""
+_NO_CIRCUMSTANCE = {Feature.DATA_PARALLEL, Feature.SEVERAL_STOP_TOKENS}
+"""These switches leave a request's way through the scheduler as it is."""
 _WHEN_OVERTAKEN = {
     Transition.DROPPED_MID_PREFILL: Transition.OVERTAKEN_MID_PREFILL,
     Transition.DROPPED_DECODING: Transition.OVERTAKEN_DECODING,
@@ -60,9 +63,9 @@ class Coverage(Observer):
         self.transitions: set[int] = set()
         """Those of a step that a violation cut short too."""
         self._config = config
-        switches = config.chunked_prefill, config.prefix_cache, config.priority
+        used = features_in(config) - _NO_CIRCUMSTANCE
         self._switches = hash(
-            (*switches, min(config.overlap, _DEEP_OVERLAP), config.draft_tokens > 0)
+            (*(each in used for each in Feature), config.overlap >= _DEEP_OVERLAP)
         )
         self._tracks: dict[str, _Track] = {}
         self._now: dict[int, str] = {}

@@ -51,7 +51,7 @@ class RealModel:
         if outcome.violation:
             return outcome, events
         heard = _before_waiver(events, checker) if outcome.waived & _PRESUMED else events
-        heard = _before_long_row(heard)
+        heard = [] if checker.ledger.config.caches else _before_long_row(heard)
         mismatch = self._check.first_mismatch(checker.ledger.config, heard)
         compared = _count_rows(heard)
         outcome = evolve(outcome, compared=compared, uncompared=_count_rows(events) - compared)
@@ -67,8 +67,8 @@ def describe(compared: int, uncompared: int) -> str:
     text = f"Rows whose logits on a real model were compared with a dense pass: {compared:,}."
     if uncompared:
         text += (
-            f" Left out, after a waived break or a row beyond {MOST_POSITIONS:,} positions: "
-            f"{uncompared:,}."
+            " Left out, under several caches, after a waived break or a row beyond "
+            f"{MOST_POSITIONS:,} positions: {uncompared:,}."
         )
     return text
 

@@ -30,6 +30,7 @@ from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
 from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.pools import all_free
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 from stepcheck_spec.rules.base import Violation
@@ -223,8 +224,7 @@ class _Run(Executor):
         except Exception as error:
             raise self._malformed(step, error) from error
         self._emit(Stepped(step))
-        config = self._ledger.config
-        self._pools_free = step.free_blocks == (config.num_blocks,) * config.ranks
+        self._pools_free = not self._ledger.open and all_free(self._ledger.config, step)
         self._stop_if_over()
         self.cut = self._terms.cuts(self._ledger.step, self._ledger.patience, self._started)
         if self.cut or ((self.checker.waived or self._terms.past) and self._is_endless()):

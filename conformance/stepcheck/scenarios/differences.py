@@ -7,6 +7,7 @@ from typing import Any
 from attrs import asdict, fields
 
 from stepcheck.scenarios.edits import actions_of
+from stepcheck_spec.plain import without_defaults
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
@@ -18,7 +19,7 @@ def measures(config: Config) -> dict[str, int]:
     """A config as numbers that have a least and a most. An option's value counts as one."""
     sizes = {name: int(getattr(config, name)) for name in RANGED}
     options = {f"{name}={value!r}": 1 for name, value in config.options.items()}
-    return sizes | options | {"stop_tokens": len(config.stop_tokens)}
+    return sizes | options | {"stop_tokens": len(config.stop_tokens), "caches": len(config.caches)}
 
 
 def config_changes(before: Config, after: Config) -> Iterator[str]:
@@ -40,7 +41,7 @@ def scenario_changes(before: Scenario, after: Scenario) -> Iterator[str]:
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    settings = asdict(config)
+    settings = asdict(config) | {"caches": without_defaults(config.caches)}
     options = settings.pop("options")
     return settings | {f"option {key}": value for key, value in options.items()}
 

@@ -14,9 +14,10 @@ import attrs
 from attrs import evolve
 
 from stepcheck_spec.fields import step_fields, switches
+from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
-Record = TypeVar("Record", Scenario, ScriptedRequest)
+Record = TypeVar("Record", Scenario, ScriptedRequest, Config)
 Retime = Callable[[int], int]
 
 
@@ -48,10 +49,10 @@ def records_in(record: Any) -> Iterator[Any]:
 def features_in(record: Any) -> set[str]:
     """The features of which some field is not off."""
     return {
-        feature
+        switch.feature
         for each in records_in(record)
-        for name, feature, off in switches(_kind(each))
-        if getattr(each, name) != off
+        for switch in switches(_kind(each))
+        if switch.is_on(getattr(each, switch.name))
     }
 
 
@@ -59,7 +60,13 @@ def without(record: Record, *features: str) -> Record:
     """With every field of these features off."""
 
     def changes(each: Any) -> dict[str, Any]:
-        return {name: off for name, feature, off in switches(_kind(each)) if feature in features}
+        new: dict[str, Any] = {}
+        for switch in switches(_kind(each)):
+            if switch.feature in features:
+                new[switch.name] = switch.turned_off(
+                    new.get(switch.name, getattr(each, switch.name))
+                )
+        return new
 
     changed: Record = _changed_throughout(record, changes)
     return changed
@@ -91,7 +98,7 @@ def retimed(record: Record, new: Retime) -> Record:
 
 def actions_of(scenario: Scenario) -> dict[str, tuple[Any, ...]]:
     """The entries of each kind of action, by the name of its field."""
-    return {name: getattr(scenario, name) for name, _, off in switches(Scenario) if off == ()}
+    return {name: getattr(scenario, name) for name, _, off, _ in switches(Scenario) if off == ()}
 
 
 def step_of(action: Any) -> int:

@@ -7,7 +7,7 @@ switched off, lowered and retimed with no code here. docs/how-to/add-a-feature.m
 example.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from attrs import define, field
@@ -18,7 +18,7 @@ from stepcheck.scenarios.mutant import Mutation
 from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.events import Action
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Config, Feature, Request, Step
+from stepcheck_spec.records import Config, Feature, Request, Row, Step
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 Fields: TypeAlias = dict[str, Any]
@@ -65,6 +65,10 @@ class Support:
         """Its fields of the config, before the engine's `fit`."""
         return {}
 
+    def draw_beside_limits(self, choices: Choices, config: Config) -> Config:
+        """The same for what depends on the limits, or changes them."""
+        return config
+
     def request_drawer(self, stage: Stage) -> DrawRequest | None:
         """What gives each request its fields.
 
@@ -87,6 +91,10 @@ class Support:
         """Plainer scenarios to try, beyond those that follow from the feature's fields."""
         return iter(())
 
+    def mend_config(self, config: Config, declared: Collection[str]) -> Config:
+        """Take out what makes no sense, now that other edits have been made. Called for all."""
+        return config
+
     # Playing and describing. These are called for every run.
 
     def play(self, scenario: Scenario, ledger: Ledger) -> Iterator[Sequence[Call]]:
@@ -103,6 +111,10 @@ class Support:
 
     def describe_request(self, request: Request, config: Config) -> str | None:
         """A few words for a request's arrival, such as `priority 2`."""
+        return None
+
+    def describe_row(self, row: Row) -> str | None:
+        """A few words for its addresses."""
         return None
 
     def describe_action(self, action: Action) -> str | None:

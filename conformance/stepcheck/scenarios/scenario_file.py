@@ -18,6 +18,7 @@ from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import require
 from stepcheck.scenarios.edits import actions_of, step_of
 from stepcheck.scenarios.prompts import private_prompts
+from stepcheck_spec.features.catalogue import problems
 from stepcheck_spec.plain import read, without_defaults
 from stepcheck_spec.records import TOKEN_IDS, Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
@@ -87,6 +88,8 @@ def from_json(data: Any) -> Scenario:
     scenario = _with_retries(read(Scenario, data))
     _check_config(scenario.config)
     _check_script(scenario)
+    for problem in problems(scenario):
+        raise ValueError(problem)
     return scenario
 
 

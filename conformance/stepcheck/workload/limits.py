@@ -54,7 +54,7 @@ def configure(
 def _own_defaults(target: Target) -> dict[str, Any]:
     """A profile may inherit a default for a feature or an option that it has dropped."""
     defaults, declared = target.profile.defaults, target.profile.options
-    lacking = {field for field, feature, _ in switches(Config) if not target.has(feature)}
+    lacking = {each.name for each in switches(Config) if not target.has(each.feature)}
     fields = {name: defaults[name] for name in (defaults.keys() - lacking) & _FIELDS}
     options = {name: defaults[key] for name in declared if (key := f"options.{name}") in defaults}
     return fields | {"options": options}

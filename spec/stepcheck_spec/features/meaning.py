@@ -1,10 +1,13 @@
 """What a feature adds to the specification."""
 
+from collections.abc import Callable, Iterable
+
 from attrs import frozen
 
 from stepcheck_spec.events import Action
 from stepcheck_spec.ledger import Amendment
 from stepcheck_spec.rules.base import Rule
+from stepcheck_spec.scenario import Scenario
 
 
 @frozen(kw_only=True)
@@ -21,3 +24,7 @@ class Meaning:
     """What it changes in the bookkeeping on which the other rules rest."""
     core_rules: tuple[type[Rule], ...] = ()
     policy_rules: tuple[type[Rule], ...] = ()
+    amended_rules: tuple[type[Rule], ...] = ()
+    """Each has the id of another rule, and clauses to add to it, in the runs where it `applies`."""
+    problems: Callable[[Scenario], Iterable[str]] = lambda scenario: ()
+    """What makes no sense in a scenario that a user wrote. Each message names the field."""

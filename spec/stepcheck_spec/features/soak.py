@@ -13,6 +13,7 @@ from attrs import define, field, frozen
 from stepcheck_spec.converters import mapping
 from stepcheck_spec.events import Action
 from stepcheck_spec.features.meaning import Meaning
+from stepcheck_spec.pools import Pools
 from stepcheck_spec.records import Feature
 from stepcheck_spec.rules.base import Rule
 
@@ -56,7 +57,9 @@ class NoGrowth(Rule):
             self._first = action.holds, requests
             return
         before, requests_before = self._first
-        slots = config.ranks * config.num_blocks * config.block_size
+        pools = Pools(config)
+        blocks = sum(pools.sizes.values()) or config.num_blocks
+        slots = config.ranks * blocks * max(pools.widths, default=config.block_size)
         allowed = _SPARE_THINGS + _THINGS_FOR_EACH_SLOT * slots
         self.exercised |= bool(before) and requests - requests_before > allowed
         for place, now in action.holds.items():

@@ -8,7 +8,7 @@ from attrs import define, frozen
 from stepcheck_spec.events import Action, Crashed, Entered
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, TrackedRequest
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Feature
+from stepcheck_spec.records import Config, Feature
 
 
 @frozen
@@ -52,9 +52,17 @@ class Rule:
     ends_the_run: ClassVar[bool] = False
     """A run that has broken it might never end, so it stops there even if the rule is waived."""
 
+    replaces: ClassVar[bool] = False
+    """For a feature's amendment to a rule: the original stands down where this one applies."""
+
     run: Ledger
     exercised: bool = False
     """The rule could have failed in this run."""
+
+    @classmethod
+    def applies(cls, config: Config) -> bool:
+        """Whether to watch a run at all. One that does not costs it nothing."""
+        return True
 
     def on_submit(self, tracked: TrackedRequest) -> None:
         """A request has just been submitted."""

@@ -68,7 +68,7 @@ class BatchShape(Rule):
         elif end > config.max_model_len:
             clause = "model-length"
             problem = f"position {end - 1}, and max_model_len is {config.max_model_len}"
-        elif not config.chunked_prefill and end - row.num_drafts < len(tracked.request.prompt):
+        elif not self.run.splits_prompts and end - row.num_drafts < len(tracked.request.prompt):
             clause = "whole-prompt"
             problem = (
                 f"the prompt only up to {end - row.num_drafts} of its "

@@ -171,18 +171,16 @@ class PrefixReuse(Rule):
     def on_submit(self, tracked: TrackedRequest) -> None:
         config, rank = self.run.config, tracked.request.rank
         self._blocks_ever[rank] += tracked.full_blocks
-        if not self._applies(rank):
+        if not self._is_ample(rank):
             return
-        cached = self._cached[rank]
-        edges = self._edges(tracked, len(tracked.request.prompt) - 1)
-        owners = [cached[digest] for digest in edges if digest in cached]
-        if (blocks := len(owners) - bool(config.draft_tokens)) > 0:
-            self._due[tracked.id] = blocks * config.block_size, owners[-1]
+        units, owner = self._shared(tracked, self._cached[rank])
+        if (units := units - bool(config.draft_tokens)) > 0:
+            self._due[tracked.id] = units * self._unit, owner
 
     def on_batch(self, ran: CheckedBatch) -> None:
         for checked in ran.rows if self._due else ():
             tokens, owner = self._due.pop(checked.tracked.id, (0, ""))
-            if not tokens or not self._applies(ran.batch.rank):
+            if not tokens or not self._is_ample(ran.batch.rank):
                 continue
             self.exercised = True
             if checked.row.start < tokens:
@@ -204,16 +202,28 @@ class PrefixReuse(Rule):
             if (
                 served
                 and tracked.serial >= self._submitted_at_reset
-                and self._applies(tracked.request.rank)
+                and self._is_ample(tracked.request.rank)
             ):
-                edges = self._edges(tracked, len(tracked.request.prompt))
-                self._cached[tracked.request.rank].update(dict.fromkeys(edges, tracked.id))
+                left = dict.fromkeys(self._left_by(tracked), tracked.id)
+                self._cached[tracked.request.rank].update(left)
 
-    def _applies(self, rank: int) -> bool:
+    def _is_ample(self, rank: int) -> bool:
         return (
             self.run.config.prefix_cache and self._blocks_ever[rank] <= self.run.config.num_blocks
         )
 
+    @property
+    def _unit(self) -> int:
+        return self.run.config.block_size
+
+    def _left_by(self, tracked: TrackedRequest) -> Sequence[int]:
+        return self._edges(tracked, len(tracked.request.prompt))
+
+    def _shared(self, tracked: TrackedRequest, cached: dict[int, str]) -> tuple[int, str]:
+        """How many units a new request must find, and who left the last of them."""
+        edges = self._edges(tracked, len(tracked.request.prompt) - 1)
+        owners = [cached[digest] for digest in edges if digest in cached]
+        return len(owners), owners[-1] if owners else ""
+
     def _edges(self, tracked: TrackedRequest, length: int) -> Sequence[int]:
-        size = self.run.config.block_size
-        return tracked.history.digests[size - 1 : length : size]
+        return tracked.history.digests[self._unit - 1 : length : self._unit]

@@ -10,7 +10,7 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep, Rank, TrackedRequest
-from stepcheck_spec.records import TOKEN_IDS, Feature, Kind
+from stepcheck_spec.records import TOKEN_IDS, Config, Feature, Kind
 from stepcheck_spec.rules.base import Rule, count
 
 
@@ -80,12 +80,16 @@ class NoSkippedRequest(Rule):
             "has run some request ahead of one."
         )
     }
-    exercised_when = "a rank decoded two requests while its requests could outgrow its pool"
+    exercised_when = "a rank with no `caches` decoded two requests that could outgrow its pool"
 
     _decoding: defaultdict[int, set[TrackedRequest]] = field(factory=lambda: defaultdict(set))
     """For each rank, the requests whose latest row sampled a new token."""
     _missed: dict[TrackedRequest, int] = field(factory=dict)
     _runs_ahead: bool = False
+
+    @classmethod
+    def applies(cls, config: Config) -> bool:
+        return not config.caches
 
     def on_batch(self, ran: CheckedBatch) -> None:
         for checked in ran.rows if self._missed else ():
