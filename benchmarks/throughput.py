@@ -1,10 +1,13 @@
 """Tokens per second against transformers' continuous batching and static `generate`, in one run.
 
-Usage: python -m benchmarks.throughput [--random-weights]
+Usage: python -m benchmarks.throughput [--random-weights] [--traced]
 
 All three get the same weights, requests and limits, and decode greedily without a stop token. The
 prompts are random and share nothing, and drafts are off. A CPU runs fp32 on one thread and counts
 CPU time. A GPU runs bf16 and counts wall time. Loading and a warm-up are not timed.
+
+Lengths are drawn evenly from a range. With `--traced` they follow a real trace, and static
+`generate` is left out: it would pad every prompt to the longest.
 """
 
 import argparse
@@ -15,12 +18,15 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from heapq import nlargest
 from typing import Any
 
 import torch
 import transformers
-from attrs import frozen
+from attrs import evolve, frozen
 
+from benchmarks import lengths
+from benchmarks.targets import beside
 from stepcheck_reference import Scheduler
 from stepcheck_reference.torch import TorchExecutor, load_model
 from stepcheck_spec.records import Config, Request
@@ -45,9 +51,8 @@ Serve = Callable[[Sequence[Request]], list[list[int]]]
 class Setting:
     device: str
     dtype: torch.dtype
-    requests: int
-    prompt_lengths: range
-    output_lengths: range
+    lengths: list[tuple[int, int]]
+    """Of each request's prompt and output."""
     max_batch_tokens: int
     max_batch_requests: int
     target: float
@@ -55,13 +60,13 @@ class Setting:
 
     def config(self) -> Config:
         """The pool is ample, so that nobody preempts."""
-        longest = self.prompt_lengths.stop + self.output_lengths.stop
+        totals = nlargest(self.max_batch_requests, map(sum, self.lengths))
         return Config(
             self.max_batch_tokens,
             self.max_batch_requests,
             BLOCK_SIZE,
-            num_blocks=2 * self.max_batch_requests * -(-longest // BLOCK_SIZE),
-            max_model_len=longest,
+            num_blocks=4 * sum(-(-total // BLOCK_SIZE) for total in totals),
+            max_model_len=totals[0],
             chunked_prefill=True,
             prefix_cache=True,
             overlap=int(self.device == "cuda"),
@@ -69,14 +74,10 @@ class Setting:
 
     def workload(self, name: str) -> list[Request]:
         """Every name gives the same lengths, and other tokens."""
-        lengths, tokens = random.Random(0), random.Random(name)
+        tokens = random.Random(name)
         return [
-            Request(
-                f"{name}-{number}",
-                tokens.choices(range(100, 1000), k=lengths.choice(self.prompt_lengths)),
-                max_tokens=lengths.choice(self.output_lengths),
-            )
-            for number in range(self.requests)
+            Request(f"{name}-{number}", tokens.choices(range(100, 1000), k=prompt), output)
+            for number, (prompt, output) in enumerate(self.lengths)
         ]
 
     def clock(self) -> float:
@@ -86,15 +87,23 @@ class Setting:
         return time.perf_counter()
 
 
-CPU = Setting("cpu", torch.float32, 24, range(16, 201), range(8, 65), 256, 24, target=1.5)
-GPU = Setting("cuda", torch.bfloat16, 96, range(32, 513), range(16, 161), 1024, 48, target=3)
+def even(count: int, prompts: range, outputs: range) -> list[tuple[int, int]]:
+    draw = random.Random(0)
+    return [(draw.choice(prompts), draw.choice(outputs)) for _ in range(count)]
+
+
+CPU = Setting("cpu", torch.float32, even(24, range(16, 201), range(8, 65)), 256, 24, target=4)
+GPU = Setting("cuda", torch.bfloat16, even(96, range(32, 513), range(16, 161)), 1024, 48, target=5)
+TRACED_REQUESTS = {"cpu": 4, "cuda": 48}
 
 
 @contextmanager
 def stepcheck(model: str, setting: Setting) -> Iterator[Serve]:
     config = setting.config()
     llama = load_model(model, dtype=setting.dtype, device=setting.device)
-    scheduler = Scheduler(config, TorchExecutor(llama, config))
+    executor = TorchExecutor(llama, config)
+    executor.warm_up()
+    scheduler = Scheduler(config, executor)
 
     def serve(requests: Sequence[Request]) -> list[list[int]]:
         answers: dict[str, list[int]] = {request.id: [] for request in requests}
@@ -178,22 +187,23 @@ def measure(serve: Serve, setting: Setting) -> tuple[float, list[list[int]]]:
     return sum(map(len, answers)) / seconds, answers
 
 
-def compare(model: str, setting: Setting) -> None:
+def compare(model: str, setting: Setting, with_static: bool = True) -> None:
     with stepcheck(model, setting) as serve:
         ours, expected = measure(serve, setting)
     print(f"stepcheck: {ours:.1f} tokens/s", flush=True)
-    for peer in continuous, static:
+    for peer in (continuous, static) if with_static else (continuous,):
         del serve
         gc.collect()
         with peer(model, setting) as serve:
             theirs, answers = measure(serve, setting)
         same = sum(one == other for one, other in zip(answers, expected, strict=True))
-        verdict = "met" if ours >= setting.target * theirs else "MISSED"
-        target = f" (target of {setting.target} {verdict})" if peer is continuous else ""
+        lead = f"{ours / theirs:.2f}"
+        if peer is continuous:
+            lead = beside(ours / theirs, setting.target, "{:.2f}")
         print(
             f"transformers, {peer.__name__}: {theirs:.1f} tokens/s, "
             f"the same tokens for {same} of {len(answers)} requests\n"
-            f"  stepcheck is {ours / theirs:.2f} times as fast{target}",
+            f"  stepcheck's speed over that: {lead}",
             flush=True,
         )
 
@@ -208,14 +218,18 @@ def save_random_weights(folder: str, shape: dict[str, Any]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
-    random_weights = parser.parse_args().random_weights
+    parser.add_argument("--traced", action="store_true", help="take a real trace's lengths")
+    options = parser.parse_args()
     setting = GPU if torch.cuda.is_available() else CPU
     if setting is CPU:
         torch.set_num_threads(1)
     machine = "one CPU thread" if setting is CPU else torch.cuda.get_device_name()
     print(f"{machine}, torch {torch.__version__}, transformers {transformers.__version__}")
+    if options.traced:
+        setting = evolve(setting, lengths=lengths.requests(TRACED_REQUESTS[setting.device]))
     with tempfile.TemporaryDirectory() as folder:
-        compare(save_random_weights(folder, SMOLLM2_SHAPE) if random_weights else MODEL, setting)
+        model = save_random_weights(folder, SMOLLM2_SHAPE) if options.random_weights else MODEL
+        compare(model, setting, with_static=not options.traced)
 
 
 if __name__ == "__main__":

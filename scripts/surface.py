@@ -91,7 +91,7 @@ SHOWN = {
         "ModelConfig": "",
         "ModelError": "",
         "Sampling": "",
-        "TorchExecutor": "newest_token run",
+        "TorchExecutor": "newest_token run warm_up",
         "load_model": "",
         "random_model": "",
     },
@@ -99,7 +99,7 @@ SHOWN = {
     "stepcheck_reference.torch.llm": {
         "Completion": "finish prompt prompt_tokens text token_ids",
         "FitError": "",
-        "LLM": "generate scheduler stream",
+        "LLM": "as_completed generate scheduler stream",
         "Limits": "",
     },
 }
@@ -117,7 +117,9 @@ NEVER_NAMED = {
 }
 """The docs use these objects, as spelled here, and never their class. So that may be renamed."""
 UNSHOWN_PARAMETERS = {
+    "LLM.as_completed": {"progress"},
     "LLM.stream": {"progress"},
+    "TorchExecutor.warm_up": {"rank"},
     "Plan.admit": {"gate"},
     "RaggedBatch.build": {"device"},
     "Shape": {"load"},

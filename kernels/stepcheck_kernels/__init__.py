@@ -5,7 +5,24 @@ slots from `b * block_size` on, so one cache serves any block size, and a list o
 with blocks of one. CUDA tensors go to Triton and all others to the twins.
 """
 
-from stepcheck_kernels.dispatch import copy_blocks, paged_attention, write_kv
+from stepcheck_kernels.dispatch import (
+    activate,
+    add_and_norm,
+    copy_blocks,
+    paged_attention,
+    rotate_and_write,
+    sample,
+    write_kv,
+)
 from stepcheck_kernels.ragged import RaggedBatch
 
-__all__ = ["RaggedBatch", "copy_blocks", "paged_attention", "write_kv"]
+__all__ = [
+    "RaggedBatch",
+    "activate",
+    "add_and_norm",
+    "copy_blocks",
+    "paged_attention",
+    "rotate_and_write",
+    "sample",
+    "write_kv",
+]

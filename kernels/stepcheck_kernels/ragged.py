@@ -1,6 +1,7 @@
 """Which query tokens belong to which row, and where each row's context lives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import Self
 
@@ -9,29 +10,37 @@ import torch
 from attrs import frozen
 from torch import Tensor
 
+from stepcheck_kernels.arrays import send
+from stepcheck_kernels.tiling import Card, Heads, choose_tiling
+from stepcheck_kernels.work import WorkList, list_work
+
 
 @frozen(eq=False)
 class RaggedBatch:
-    """The layout of one batch. Build it once and give it to every layer.
+    """The layout of one batch. Build it once, and give it to every layer, on one stream.
 
     A row's queries are the last positions of its context, so a prefill chunk, a decode and a
     decode with drafts differ only in their lengths. A row with a context of 0 is padding.
 
-    The tensors are contiguous int32, on the cache's device. The Triton kernels read them at every
-    launch, so a CUDA graph may be replayed after refilling them. The torch twin reads them once
-    per record: after refilling, give it a new one (`attrs.evolve(batch)`).
+    The tensors are contiguous int32, on the cache's device. The Triton kernel reads the tables and
+    the work list at every launch, so a CUDA graph may be replayed after refilling them. The torch
+    twin reads the other tensors in place of the list, and once per record.
     """
 
     query_starts: Tensor
     """`[rows + 1]`: row `r` owns the tokens from `query_starts[r]` up to `query_starts[r + 1]`.
     Every token, padding too, must have a row."""
     context_lengths: Tensor
-    """`[rows]`: the positions that each row attends to, its own queries included."""
+    """`[rows]`: each row's positions, its own queries included."""
+    lines: Tensor
+    """`[rows]`: each row's line of the tables, which can thus stay in place from step to step."""
     block_tables: Tensor
-    """`[rows, width]`. Entries past a row's context are never read."""
+    """`[lines, width]`. Entries past a row's context, or before its window, are never read."""
     block_size: int
-    max_query_length: int
-    """At least the longest row's query count. It sizes the launch without asking the device."""
+    window: int | None
+    """How many positions a query sees, its own included. None means all up to its own."""
+    work: Callable[[Heads], WorkList]
+    """The same rows, cut into programs for these heads."""
 
     @classmethod
     def build(
@@ -41,8 +50,12 @@ class RaggedBatch:
         block_tables: Sequence[Sequence[int]],
         block_size: int,
         device: torch.device | str = "cpu",
+        *,
+        window: int | None = None,
     ) -> Self:
         """Pack one entry per row into tensors, without waiting for the device."""
+        if window is not None and window < 1:
+            raise ValueError(f"a window must have 1 position or more, not {window}")
         width = max(1, -(-max(context_lengths, default=0) // block_size))
         tables = np.zeros((len(block_tables), width), np.int32)
         rows = zip(query_lengths, context_lengths, block_tables, strict=True)
@@ -54,16 +67,25 @@ class RaggedBatch:
                 raise ValueError(f"row {row} needs {used} blocks, but its table has {len(table)}")
             tables[row, :used] = table[:used]
 
-        def send(values: Sequence[int] | np.ndarray) -> Tensor:
-            tensor = torch.as_tensor(values, dtype=torch.int32)
-            if torch.device(device).type == "cuda":
-                tensor = tensor.pin_memory()
-            return tensor.to(device, non_blocking=True)
+        target = torch.device(device)
+        starts = np.array([0, *accumulate(query_lengths)], np.int32)
+        contexts = np.array(context_lengths, np.int32)
+        lines = np.arange(len(tables), dtype=np.int32)
+
+        @cache
+        def work(heads: Heads) -> WorkList:
+            lengths = np.diff(starts)
+            tiling = choose_tiling(heads, int(lengths.max()), Card.of(target))
+            return WorkList.send(
+                tiling, list_work(tiling, lengths, contexts, lines, window), target
+            )
 
         return cls(
-            query_starts=send([0, *accumulate(query_lengths)]),
-            context_lengths=send(context_lengths),
-            block_tables=send(tables),
+            query_starts=send(starts, target),
+            context_lengths=send(contexts, target),
+            lines=send(lines, target),
+            block_tables=send(tables, target),
             block_size=block_size,
-            max_query_length=max(query_lengths, default=0),
+            window=window,
+            work=work,
         )

@@ -104,6 +104,11 @@ class Scheduler:
         self._queues = _empty_queues(self.config)
         return True
 
+    def take_over(self, previous: "Scheduler") -> None:
+        """Start with the prefix cache of an idle scheduler that had the same config and KV."""
+        previous._reclaim()
+        self._queues = previous._queues
+
     def step(self) -> Step:
         """Run one batch. A rank with no work runs a placeholder, since the others need it."""
         self._reclaim()

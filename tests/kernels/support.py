@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 torch = pytest.importorskip("torch")
 
 GUARD = 4096
+# The float32 bound is one that TF32 would miss.
+TOLERANCE = {torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 3e-2}
 dtypes = st.sampled_from([torch.float32, torch.float16, torch.bfloat16])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

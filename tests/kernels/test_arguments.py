@@ -2,7 +2,16 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from stepcheck_kernels import RaggedBatch, copy_blocks, paged_attention, write_kv  # noqa: E402
+from stepcheck_kernels import (  # noqa: E402
+    RaggedBatch,
+    activate,
+    add_and_norm,
+    copy_blocks,
+    paged_attention,
+    rotate_and_write,
+    sample,
+    write_kv,
+)
 
 CACHE = torch.zeros(8, 2, 4)
 BATCH = RaggedBatch.build([1], [1], [[0]], 4)
@@ -16,6 +25,13 @@ REFUSALS = {
     "caches must be contiguous": lambda: paged_attention(TOKEN, CACHE[::2], CACHE[::2], BATCH),
     "expected": lambda: write_kv(CACHE, CACHE, TOKEN, TOKEN, torch.tensor([0, 1])),
     "cache must be contiguous": lambda: copy_blocks(CACHE[::2], torch.tensor([[0, 1]]), 1),
+    "1 position or more": lambda: RaggedBatch.build([1], [1], [[0]], 4, window=0),
+    "scale must be above 0": lambda: paged_attention(TOKEN, CACHE, CACHE, BATCH, 0.0),
+    "heads of": lambda: rotate_and_write(CACHE, CACHE, TOKEN, TOKEN, torch.tensor([0])),
+    "update must be": lambda: add_and_norm(TOKEN[0], TOKEN[0].T, torch.ones(4), 0.1),
+    "not 'relu'": lambda: activate(TOKEN[0], "relu"),
+    "keys must be": lambda: sample(TOKEN[0], torch.zeros(1, 2).int()),
+    "temperature of 0": lambda: sample(TOKEN[0], temperature=0),
 }
 
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.kernels.support import (
+    TOLERANCE,
     Guarded,
     dtypes,
     examples,
@@ -16,9 +17,7 @@ from tests.kernels.support import (
 
 # isort: split
 from stepcheck_kernels import RaggedBatch, copy_blocks, paged_attention, write_kv
-
-# The float32 bound is one that TF32 would miss.
-TOLERANCE = {torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 3e-2}
+from stepcheck_kernels.tiling import Heads
 
 
 @attrs.frozen
@@ -32,13 +31,16 @@ class Case:
     layout: str = "contiguous"
     scale: float | None = None
     shared_prefix: bool = False
+    window: int | None = None
 
 
-def dense_attention(queries, keys, values, scale):
+def dense_attention(queries, keys, values, scale, window=None):
     group = queries.shape[1] // keys.shape[1]
     keys, values = (tensor.double().repeat_interleave(group, 1) for tensor in (keys, values))
     scores = torch.einsum("qhc,khc->hqk", queries.double(), keys) * scale
     visible = torch.ones(len(queries), len(keys), dtype=torch.bool).tril(len(keys) - len(queries))
+    if window:
+        visible = visible.triu(len(keys) - len(queries) - window + 1)
     return torch.einsum("hqk,khc->qhc", scores.masked_fill(~visible, -torch.inf).softmax(2), values)
 
 
@@ -57,7 +59,10 @@ def scatter(case):
         for table, (_, context) in zip(tables, case.rows, strict=True)
     ]
     caches = torch.full((2, (sum(counts) + 1) * size, *case.heads[1:]), torch.nan, dtype=case.dtype)
-    for row in slots:
+    for number, (queries, context) in enumerate(case.rows):
+        if case.window:
+            slots[number] = slots[number][max(0, context - queries - case.window + 1) :]
+        row = slots[number]
         caches[:, row] = torch.randn(2, len(row), *case.heads[1:]).to(case.dtype)
     return tables, slots, caches
 
@@ -72,11 +77,15 @@ def check(backend, case):
     queries = (3 * torch.randn(sum(query_lengths), heads, head_size)).to(case.dtype)
     scale = case.scale or head_size**-0.5
     expected = [
-        dense_attention(own, *caches[:, row], scale) if row else torch.zeros_like(own).double()
+        dense_attention(own, *caches[:, row], scale, case.window)
+        if row
+        else torch.zeros_like(own).double()
         for own, row in zip(queries.split(query_lengths), slots, strict=True)
     ]
     guarded = [Guarded(cache, device) for cache in caches]
-    batch = RaggedBatch.build(query_lengths, context_lengths, tables, case.block_size, device)
+    batch = RaggedBatch.build(
+        query_lengths, context_lengths, tables, case.block_size, device, window=case.window
+    )
     queries = strided(queries.to(device), case.layout)
 
     with guarded_allocations():
@@ -90,6 +99,8 @@ def check(backend, case):
     )
     for cache, before in zip(guarded, caches, strict=True):
         cache.assert_holds(before)
+    heads = Heads(*case.heads, case.dtype)
+    assert not (len(queries) and batch.work(heads).arrivals.any()), "the next layer would miscount"
 
 
 def rows(query_lengths, pasts):
@@ -101,7 +112,7 @@ decodes = rows(st.integers(1, 4), pasts) | st.sampled_from([(1, 0), (0, 0), (3, 
 chunks = rows(st.integers(5, 30), pasts)
 
 
-@examples(40)
+@examples(30)
 @given(
     st.builds(
         Case,
@@ -113,6 +124,7 @@ chunks = rows(st.integers(5, 30), pasts)
         layout=layouts,
         scale=st.sampled_from([None, 0.05]),
         shared_prefix=st.booleans(),
+        window=st.sampled_from([None, None, 1, 5, 64, 200]),
     )
 )
 def test_attention_matches_dense_float64(backend, case):
@@ -124,6 +136,9 @@ CORNERS = {
     "split-between-drafts": Case([(4, 514)], heads=(3, 1, 64), dtype=torch.float16),
     "split-mixed": Case([(1, 300), (25, 270), (0, 0), (2, 0)], (3, 1, 64), 3, torch.float16),
     "many-splits": Case([(1, 2600)], heads=(2, 1, 16), dtype=torch.float16),
+    "prefill-off-the-diagonal": Case([(70, 330)], (4, 1, 128), dtype=torch.bfloat16),
+    "prefill-inside-a-window": Case([(70, 500)], (4, 1, 128), dtype=torch.float16, window=230),
+    "part-that-some-lanes-cannot-see": Case([(16, 400)], (1, 1, 128), window=20),
     "group-wider-than-a-tile": Case([(1, 9), (2, 40)], heads=(20, 1, 16)),
     "widest-head": Case([(5, 40)], heads=(4, 1, 256), dtype=torch.bfloat16),
     "only-padding": Case([(1, 0), (1, 0)]),
@@ -159,6 +174,17 @@ def test_a_batch_that_fills_the_gpu(dtype):
 
 
 @needs_gpu
+def test_parts_merge_alike_whichever_arrives_last():
+    torch.manual_seed(0)
+    cache = torch.randn(2, 2**15, 8, 128, device="cuda").bfloat16()
+    batch = RaggedBatch.build([1, 1], [2**15, 5000], [range(2**11)] * 2, 16, "cuda")
+    # Two inputs take turns, so that a part left over from the last launch is a wrong one.
+    inputs = torch.randn(2, 2, 32, 128, device="cuda").bfloat16()
+    outputs = torch.stack([paged_attention(inputs[n % 2], *cache, batch) for n in range(400)])
+    assert outputs[2:].equal(outputs[:-2])
+
+
+@needs_gpu
 def test_a_graph_follows_its_refilled_buffers():
     torch.manual_seed(0)
     cache = torch.randn(2, 1024, 3, 64, device="cuda")
@@ -178,7 +204,9 @@ def test_a_graph_follows_its_refilled_buffers():
     expected = cache.cpu()
     expected[:, 16:32] = expected[:, 800:816]
     expected[0, 299], expected[1, 299] = keys[0].cpu(), values[0].cpu()
-    batch.context_lengths.copy_(torch.tensor([300, 0]))
+    heads = Heads(9, 3, 64, torch.float32)
+    items = RaggedBatch.build([1, 1], [300, 0], [range(64)] * 2, 16, "cuda").work(heads).items
+    batch.work(heads).items.zero_()[: len(items)] = items
     slots.copy_(torch.tensor([299, -1]))
     copies.copy_(torch.tensor([[50, 1]]))
     graph.replay()

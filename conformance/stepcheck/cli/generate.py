@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 16 * 2**20
 MAX_PROMPTS = 100_000
 MAX_PROMPT_CHARACTERS = 1_000_000
+MOST_LINES_NAMED = 10
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _EXTRA = "torch", "huggingface_hub", "jinja2", "safetensors", "tokenizers"
@@ -71,10 +72,10 @@ _POSITIVE = click.IntRange(min=1)
     type=click.Choice(list(_POLICIES), case_sensitive=False),
     help="What a step's budget is spent on.",
 )
-@click.option("--max-batch-tokens", default=512, type=_POSITIVE, help="A step's token budget.")
-@click.option("--max-batch-requests", default=64, type=_POSITIVE, help="Seats for requests.")
+@click.option("--max-batch-tokens", type=_POSITIVE, help="A step's budget. By default, by device.")
+@click.option("--max-batch-requests", type=_POSITIVE, help="Seats. By default, by device.")
 @click.option("--block-size", default=16, type=_POSITIVE, help="Positions in a cache block.")
-@click.option("--num-blocks", type=_POSITIVE, help="The pool. By default it fits the prompts.")
+@click.option("--num-blocks", type=_POSITIVE, help="The pool. By default, by free memory.")
 @click.option("--prefix-cache/--no-prefix-cache", default=True, help="Share equal prefixes.")
 @click.option(
     "--draft-tokens", default=0, type=click.IntRange(0, 64), help="Prompt-lookup drafts per step."
@@ -98,7 +99,7 @@ def generate(
     record: Path | None,
     **limits: Any,
 ) -> None:
-    """Complete each line of a file with a Llama-family model.
+    """Complete each line of a file with a Llama, Mistral, Qwen or Gemma model.
 
     Under torchrun each process is a rank. The limits are those of one rank.
     """
@@ -139,7 +140,7 @@ def generate(
                 group=group,
             )
             sampling = Sampling(temperature=temperature, top_p=top_p, seed=seed)
-            _serve(llm, list(lines.values()), max_tokens, as_json, chat=chat, sampling=sampling)
+            _serve(llm, lines, max_tokens, as_json, chat=chat, sampling=sampling)
     except FitError as error:
         place = "" if error.index is None else f"{prompts}, line {list(lines)[error.index]}: "
         raise InputError(place + error.reason) from error
@@ -188,19 +189,51 @@ def _require_extra() -> None:
         )
 
 
-def _serve(llm: "LLM", prompts: list[str], max_tokens: int, as_json: bool, **options: Any) -> None:
+def _serve(
+    llm: "LLM", lines: dict[int, str], max_tokens: int, as_json: bool, **options: Any
+) -> None:
     """Every rank serves, and the first one speaks."""
+    prompts = list(lines.values())
     if llm.rank:
         llm.generate(prompts, max_tokens, **options)
         return
     started = time.perf_counter()
-    completions = []
-    with bar(count(len(prompts), "prompt"), total=1) as show:
-        for completion in llm.stream(prompts, max_tokens, progress=show, **options):
-            completions.append(completion)
-            with show.hidden():
-                click.echo(json.dumps(asdict(completion)) if as_json else _as_text(completion))
-    click.echo(_summary(llm, completions, time.perf_counter() - started), err=True)
+    done: dict[int, Completion] = {}
+    printed = 0
+
+    def echo(completion: "Completion") -> None:
+        click.echo(json.dumps(asdict(completion)) if as_json else _as_text(completion))
+
+    try:
+        with bar(count(len(prompts), "prompt"), total=1) as show:
+            for index, completion in llm.as_completed(
+                prompts, max_tokens, progress=show, **options
+            ):
+                done[index] = completion
+                while printed in done:
+                    with show.hidden():
+                        echo(done[printed])
+                        printed += 1
+    except BrokenPipeError:
+        raise  # Nobody is reading any more.
+    except BaseException:
+        # After Ctrl-C or an error, finished work must not be lost behind a prompt that is not.
+        for index in sorted(index for index in done if index >= printed):
+            echo(done[index])
+        if done:
+            click.echo(_cut_short(list(lines), done), err=True)
+        raise
+    click.echo(_summary(llm, list(done.values()), time.perf_counter() - started), err=True)
+
+
+def _cut_short(line_numbers: list[int], done: Collection[int]) -> str:
+    missing = [str(line) for index, line in enumerate(line_numbers) if index not in done]
+    text = f"Stopped with {len(done):,} of {count(len(line_numbers), 'prompt')} done."
+    if missing:
+        more = len(missing) - MOST_LINES_NAMED
+        text += f" Lines left: {', '.join(missing[:MOST_LINES_NAMED])}"
+        text += f" and {more:,} more." if more > 0 else "."
+    return text
 
 
 def _as_text(completion: "Completion") -> str:

@@ -1,9 +1,8 @@
-"""Paged attention with an online softmax, reading the cache in place.
+"""Paged attention with an online softmax, in one launch, reading the cache in place.
 
-The query heads that share a KV head are packed into one dot, as *lanes*: lane `i` of a row is head
-`i % group` of token `i // group`. So a decode reads each key once, whatever the group's size. When
-that makes too few programs to fill the GPU, each context is split and a second kernel merges the
-parts.
+A program takes one item of the work list (see `work`) for one KV head. If the item is only a part
+of its tile's context, the program stores what it has, and counts itself in. The last part to arrive
+merges them all, always in the same order. No program waits for another.
 """
 
 import math
@@ -13,77 +12,72 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from stepcheck_kernels.gpu.tiling import choose_tiling
 from stepcheck_kernels.ragged import RaggedBatch
+from stepcheck_kernels.tiling import MAX_HEAD_SIZE, MIN_DOT_SIZE, Heads
+from stepcheck_kernels.work import FIELDS, most_parts
 
 NO_SCORE = tl.constexpr(-1e30)
 """The peak of a lane that has seen no key. It is finite, because `-inf - -inf` is NaN."""
+ITEM_SIZE = tl.constexpr(len(FIELDS))
+MERGE_UNROLL = 4
+"""A decode may have dozens of small parts. Unrolled, the merge waits for several loads at once."""
 
 
 def paged_attention(
     queries: Tensor, key_cache: Tensor, value_cache: Tensor, batch: RaggedBatch, scale: float
 ) -> Tensor:
-    tokens, heads, head_size = queries.shape
-    kv_heads = key_cache.shape[1]
+    heads = Heads(queries.shape[1], key_cache.shape[1], queries.shape[2], queries.dtype)
+    if heads.size > MAX_HEAD_SIZE:
+        raise ValueError(f"the head size is {heads.size}; the limit on CUDA is {MAX_HEAD_SIZE}")
     output = queries.new_empty(queries.shape)
-    if not tokens:
+    if not len(queries):
         return output
-    tiling = choose_tiling(queries, kv_heads, batch)
-    parts, log_totals = output, None
-    if tiling.splits > 1:
-        parts = queries.new_empty((tokens, heads, tiling.splits, head_size), dtype=torch.float32)
-        log_totals = parts.new_empty((tokens, heads, tiling.splits))
-
-    _attend[tiling.tiles * kv_heads, tiling.splits](
-        parts,
-        log_totals,
+    work = batch.work(heads)
+    tiling = work.tiling
+    part_lanes = most_parts(tiling) * heads.kv_count * tiling.lanes
+    _attend[(len(work.items) * heads.kv_count,)](
+        output,
         queries,
         queries.stride(),
         key_cache,
         value_cache,
-        batch.query_starts,
-        batch.context_lengths,
         batch.block_tables,
         batch.block_tables.stride(0),
-        len(batch.context_lengths),
+        work.items,
+        work.arrivals,
+        queries.new_empty((part_lanes, heads.channels), dtype=torch.float32),
+        queries.new_empty((part_lanes,), dtype=torch.float32),
         scale * math.log2(math.e),
-        KV_HEADS=kv_heads,
-        GROUP=heads // kv_heads,
-        HEAD_SIZE=head_size,
+        WINDOW=batch.window,
+        KV_HEADS=heads.kv_count,
+        GROUP=heads.group,
+        HEAD_SIZE=heads.size,
         BLOCK_SIZE=batch.block_size,
         LANES=tiling.lanes,
         POSITIONS=tiling.positions,
-        CHANNELS=tiling.channels,
-        TILE_PER_ROW=tiling.tile_per_row,
+        CHANNELS=heads.channels,
+        UNROLL=MERGE_UNROLL if tiling.lanes == MIN_DOT_SIZE else 1,
+        num_warps=tiling.warps,
         num_stages=tiling.stages,
     )
-    if tiling.splits > 1:
-        _merge[(tokens * heads,)](
-            output,
-            parts,
-            log_totals,
-            tiling.splits,
-            HEAD_SIZE=head_size,
-            CHANNELS=tiling.channels,
-            PADDED_SPLITS=max(8, triton.next_power_of_2(tiling.splits)),
-        )
     return output
 
 
-@triton.jit(do_not_specialize=["table_stride", "rows"])
+@triton.jit(do_not_specialize=["table_stride"])
 def _attend(
-    parts: tl.tensor,
-    log_totals: tl.tensor,
+    output: tl.tensor,
     queries: tl.tensor,
     query_strides: tl.tuple,
     key_cache: tl.tensor,
     value_cache: tl.tensor,
-    query_starts: tl.tensor,
-    context_lengths: tl.tensor,
     block_tables: tl.tensor,
     table_stride: tl.tensor,
-    rows: tl.tensor,
+    items: tl.tensor,
+    arrivals: tl.tensor,
+    part_outputs: tl.tensor,
+    part_log_totals: tl.tensor,
     log2_scale: tl.tensor,
+    WINDOW: tl.constexpr,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     HEAD_SIZE: tl.constexpr,
@@ -91,44 +85,29 @@ def _attend(
     LANES: tl.constexpr,
     POSITIONS: tl.constexpr,
     CHANNELS: tl.constexpr,
-    TILE_PER_ROW: tl.constexpr,
+    UNROLL: tl.constexpr,
 ) -> None:
-    """One program per tile of lanes, KV head and split."""
     # KV heads are neighbours in memory, so their programs are neighbours in the launch.
-    tile, kv_head = tl.program_id(0) // KV_HEADS, tl.program_id(0) % KV_HEADS
-    split, splits = tl.program_id(1), tl.num_programs(1)
-    if TILE_PER_ROW:
-        row, first_lane = tile, 0
-    else:
-        row = _find_row(query_starts, rows, tile, GROUP, LANES)
-        first_lane = (tile - _first_tile(query_starts, row, GROUP, LANES)) * LANES
-    first_token = tl.load(query_starts + row)
-    query_length = tl.load(query_starts + row + 1) - first_token
-    context_length = tl.load(context_lengths + row)
-    if first_lane >= query_length * GROUP:
+    item, kv_head = items + tl.program_id(0) // KV_HEADS * ITEM_SIZE, tl.program_id(0) % KV_HEADS
+    line, first_lane, end_lane = tl.load(item), tl.load(item + 1), tl.load(item + 2)
+    shift, start, end = tl.load(item + 3), tl.load(item + 4), tl.load(item + 5)
+    if first_lane == end_lane:
         return
 
     lane = first_lane + tl.arange(0, LANES)
-    token = (first_token + lane // GROUP).to(tl.int64)
-    head = kv_head * GROUP + lane % GROUP
+    token, head = (lane // GROUP).to(tl.int64), kv_head * GROUP + lane % GROUP
     channel = tl.arange(0, CHANNELS)[None, :]
-    real_lane = lane < query_length * GROUP
-    real = real_lane[:, None] & (channel < HEAD_SIZE)
+    real = (lane < end_lane)[:, None] & (channel < HEAD_SIZE)
     queries += (token * query_strides[0] + head * query_strides[1])[:, None]
     query = tl.load(queries + channel * query_strides[2], real, other=0.0)
-
-    past = context_length - query_length
-    query_position = past + lane // GROUP
-    visible = tl.minimum(context_length, past + (first_lane + LANES - 1) // GROUP + 1)
-    share = tl.cdiv(tl.maximum(visible, 0), splits * POSITIONS) * POSITIONS
-    end = tl.minimum(visible, (split + 1) * share)
-    table = block_tables + row.to(tl.int64) * table_stride
+    table = block_tables + line.to(tl.int64) * table_stride
+    earliest, latest = first_lane // GROUP + shift, (end_lane - 1) // GROUP + shift
 
     peak = tl.full([LANES], NO_SCORE, tl.float32)
     total = tl.zeros([LANES], tl.float32)
     weighted = tl.zeros([LANES, CHANNELS], tl.float32)
-    for start in range(split * share, end, POSITIONS):
-        position = start + tl.arange(0, POSITIONS)
+    for first in range(start, end, POSITIONS):
+        position = first + tl.arange(0, POSITIONS)
         block = tl.load(table + position // BLOCK_SIZE, position < end, other=0)
         slot = block.to(tl.int64) * BLOCK_SIZE + position % BLOCK_SIZE
         offset = (slot[:, None] * KV_HEADS + kv_head) * HEAD_SIZE + channel
@@ -136,65 +115,92 @@ def _attend(
         key = tl.load(key_cache + offset, written, other=0.0)
         value = tl.load(value_cache + offset, written, other=0.0)
 
-        score = tl.dot(query, tl.trans(key), input_precision="ieee") * log2_scale
-        score = tl.where(position[None, :] <= query_position[:, None], score, -float("inf"))
-        new_peak = tl.maximum(peak, tl.max(score, 1))
+        # Only a turn on the diagonal, or on the window's far edge, hides anything from any lane.
+        on_edge = first + POSITIONS - 1 > earliest
+        if WINDOW is not None:
+            on_edge |= first <= latest - WINDOW
+        score = tl.zeros([LANES, POSITIONS], tl.float32)
+        if on_edge:
+            score = _mask(lane // GROUP + shift - first, WINDOW, POSITIONS)
+        # The mask comes first: with a branch between the dots, Triton lays them out differently.
+        score = tl.dot(query, tl.trans(key), score, input_precision="ieee")
+        new_peak = tl.maximum(peak, tl.max(score, 1) * log2_scale)
         decay = tl.exp2(peak - new_peak)
-        weight = tl.exp2(score - new_peak[:, None])
+        weight = tl.exp2(score * log2_scale - new_peak[:, None])
         total = total * decay + tl.sum(weight, 1)
         weighted *= decay[:, None]
         weighted = tl.dot(weight.to(value.dtype), value, weighted, input_precision="ieee")
         peak = new_peak
 
     total = tl.where(total == 0, 1.0, total)
-    part = (token * (KV_HEADS * GROUP) + head) * splits + split
-    tl.store(parts + part[:, None] * HEAD_SIZE + channel, weighted / total[:, None], real)
-    if log_totals is not None:
-        tl.store(log_totals + part, peak + tl.log2(total), real_lane)
+    attended = weighted * (1 / total)[:, None]
+    output += ((token * KV_HEADS * GROUP + head) * HEAD_SIZE)[:, None] + channel
+    part, first_part, parts = tl.load(item + 6), tl.load(item + 7), tl.load(item + 8)
+    if parts == 1:
+        tl.store(output, attended, real)
+        return
+
+    # From here on, both point at this program's lanes of part 0.
+    own = kv_head * LANES + tl.arange(0, LANES)
+    part_log_totals += own
+    part_outputs += own[:, None] * CHANNELS + channel
+    tl.store(part_log_totals + part * KV_HEADS * LANES, peak + tl.log2(total))
+    tl.store(part_outputs + part * KV_HEADS * LANES * CHANNELS, attended, real)
+    # One thread counts for the whole program, so the stores of all its threads must come first.
+    tl.debug_barrier()
+    arrivals += first_part * KV_HEADS + kv_head
+    if tl.atomic_add(arrivals, 1, sem="acq_rel", scope="gpu") == parts - 1:
+        tl.store(arrivals, 0)
+        merged = _merge(
+            part_outputs,
+            part_log_totals,
+            real,
+            first_part,
+            parts,
+            KV_HEADS,
+            LANES,
+            CHANNELS,
+            UNROLL,
+        )
+        tl.store(output, merged, real)
 
 
 @triton.jit
-def _first_tile(
-    query_starts: tl.tensor, row: tl.tensor, GROUP: tl.constexpr, LANES: tl.constexpr
-) -> tl.tensor:
-    """One spare tile per row covers its rounding, so no running sum of tiles is needed."""
-    return tl.load(query_starts + row) * GROUP // LANES + row
+def _mask(own_column: tl.tensor, WINDOW: tl.constexpr, POSITIONS: tl.constexpr) -> tl.tensor:
+    """To add to the scores. `own_column` is where each lane's own position would be in them."""
+    column = tl.arange(0, POSITIONS)[None, :]
+    visible = column <= own_column[:, None]
+    if WINDOW is not None:
+        visible &= column > own_column[:, None] - WINDOW
+    return tl.where(visible, 0.0, -float("inf"))
 
 
 @triton.jit
-def _find_row(
-    query_starts: tl.tensor,
-    rows: tl.tensor,
-    tile: tl.tensor,
-    GROUP: tl.constexpr,
-    LANES: tl.constexpr,
-) -> tl.tensor:
-    """Bisect for the last row that starts at or before `tile`."""
-    low, high = tl.zeros_like(rows), rows
-    while high - low > 1:
-        middle = (low + high) // 2
-        started = _first_tile(query_starts, middle, GROUP, LANES) <= tile
-        low, high = tl.where(started, middle, low), tl.where(started, high, middle)
-    return low
-
-
-@triton.jit(do_not_specialize=["splits"])
 def _merge(
-    output: tl.tensor,
-    parts: tl.tensor,
+    outputs: tl.tensor,
     log_totals: tl.tensor,
-    splits: tl.tensor,
-    HEAD_SIZE: tl.constexpr,
+    real: tl.tensor,
+    first_part: tl.tensor,
+    parts: tl.tensor,
+    KV_HEADS: tl.constexpr,
+    LANES: tl.constexpr,
     CHANNELS: tl.constexpr,
-    PADDED_SPLITS: tl.constexpr,
-) -> None:
-    """One program per token and head: weigh each part by its share of the softmax's total."""
-    lane = tl.program_id(0).to(tl.int64)
-    split, channel = tl.arange(0, PADDED_SPLITS), tl.arange(0, CHANNELS)
-    part = lane * splits + split
-    log_total = tl.load(log_totals + part, split < splits, other=-float("inf"))
-    real = (split < splits)[:, None] & (channel < HEAD_SIZE)[None, :]
-    attended = tl.load(parts + part[:, None] * HEAD_SIZE + channel[None, :], real, other=0.0)
-    weight = tl.exp2(log_total - tl.max(log_total, 0))
-    merged = tl.sum(attended * weight[:, None], 0) / tl.sum(weight, 0)
-    tl.store(output + lane * HEAD_SIZE + channel, merged, channel < HEAD_SIZE)
+    UNROLL: tl.constexpr,
+) -> tl.tensor:
+    """Weigh each part by its share of the softmax's total.
+
+    Other multiprocessors wrote the parts, so the loads bypass this one's own cache (`.cg`).
+    """
+    peak = tl.full([LANES], NO_SCORE, tl.float32)
+    total = tl.zeros([LANES], tl.float32)
+    merged = tl.zeros([LANES, CHANNELS], tl.float32)
+    for part in tl.range(first_part, first_part + parts, num_stages=1, loop_unroll_factor=UNROLL):
+        lanes = part * KV_HEADS * LANES
+        log_total = tl.load(log_totals + lanes, cache_modifier=".cg")
+        attended = tl.load(outputs + lanes * CHANNELS, real, other=0.0, cache_modifier=".cg")
+        new_peak = tl.maximum(peak, log_total)
+        decay, weight = tl.exp2(peak - new_peak), tl.exp2(log_total - new_peak)
+        total = total * decay + weight
+        merged = merged * decay[:, None] + attended * weight[:, None]
+        peak = new_peak
+    return merged * (1 / total)[:, None]

@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 COPY_TILE = 1024
+HEADS_PER_PROGRAM = 8
 
 
 def write_kv(
@@ -50,6 +51,90 @@ def _write_kv(
     values += token * value_strides[0] + head * value_strides[1] + channel * value_strides[2]
     tl.store(key_cache + slot * SLOT_SIZE + element, tl.load(keys, inside), inside)
     tl.store(value_cache + slot * SLOT_SIZE + element, tl.load(values, inside), inside)
+
+
+def rotate_and_write(
+    key_cache: Tensor,
+    value_cache: Tensor,
+    projected: Tensor,
+    rotation: Tensor,
+    slots: Tensor,
+    norms: Tensor | None,
+    epsilon: float,
+) -> Tensor:
+    tokens, all_heads, head_size = projected.shape
+    kv_heads = key_cache.shape[1]
+    queries = projected.new_empty((tokens, all_heads - 2 * kv_heads, head_size))
+    _rotate_and_write[tokens, triton.cdiv(all_heads, HEADS_PER_PROGRAM)](
+        queries,
+        key_cache,
+        value_cache,
+        projected,
+        rotation,
+        slots.contiguous(),
+        norms,
+        epsilon,
+        HEADS=queries.shape[1],
+        KV_HEADS=kv_heads,
+        HALF=head_size // 2,
+        PADDED_HALF=triton.next_power_of_2(head_size // 2),
+        TILE=HEADS_PER_PROGRAM,
+    )
+    return queries
+
+
+@triton.jit
+def _rotate_and_write(
+    queries: tl.tensor,
+    key_cache: tl.tensor,
+    value_cache: tl.tensor,
+    projected: tl.tensor,
+    rotation: tl.tensor,
+    slots: tl.tensor,
+    norms: tl.tensor,
+    epsilon: tl.tensor,
+    HEADS: tl.constexpr,
+    KV_HEADS: tl.constexpr,
+    HALF: tl.constexpr,
+    PADDED_HALF: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """One program per token and tile of heads, be they queries, keys or values."""
+    token = tl.program_id(0).to(tl.int64)
+    head = (tl.program_id(1) * TILE + tl.arange(0, TILE))[:, None]
+    channel = tl.arange(0, PADDED_HALF)[None, :]
+    inside = channel < HALF
+    real = (head < HEADS + 2 * KV_HEADS) & inside
+    projected += (token * (HEADS + 2 * KV_HEADS) + head) * 2 * HALF + channel
+    low, high = tl.load(projected, real, other=0.0), tl.load(projected + HALF, real, other=0.0)
+
+    first, second = low.to(tl.float32), high.to(tl.float32)
+    if norms is not None:
+        squares = tl.sum(first * first + second * second, 1)[:, None]
+        scale = tl.rsqrt(squares / (2 * HALF) + epsilon)
+        norms += tl.where(head < HEADS, 0, 2 * HALF) + channel
+        first *= scale * tl.load(norms, real, other=0.0)
+        second *= scale * tl.load(norms + HALF, real, other=0.0)
+    rotation += token * 2 * HALF + channel
+    cos, sin = tl.load(rotation, inside, other=0.0), tl.load(rotation + HALF, inside, other=0.0)
+    first, second = first * cos - second * sin, second * cos + first * sin
+
+    queries += (token * HEADS + head) * 2 * HALF + channel
+    _store_halves(queries, first, second, real & (head < HEADS), HALF)
+    slot = tl.load(slots + token).to(tl.int64)
+    stored = real & (slot + tl.zeros_like(head) >= 0) & (head >= HEADS)
+    offset = (slot * KV_HEADS + head - HEADS) * 2 * HALF + channel
+    _store_halves(key_cache + offset, first, second, stored & (head < HEADS + KV_HEADS), HALF)
+    offset -= KV_HEADS * 2 * HALF
+    _store_halves(value_cache + offset, low, high, stored & (head >= HEADS + KV_HEADS), HALF)
+
+
+@triton.jit
+def _store_halves(
+    place: tl.tensor, first: tl.tensor, second: tl.tensor, mask: tl.tensor, HALF: tl.constexpr
+) -> None:
+    tl.store(place, first, mask)
+    tl.store(place + HALF, second, mask)
 
 
 def copy_blocks(cache: Tensor, copies: Tensor, block_size: int) -> None:

@@ -1,6 +1,7 @@
 """A real model behind the contract's `Executor`. It needs the extra `stepcheck[torch]`."""
 
-from stepcheck_reference.torch.architecture import ModelConfig, ModelError
+from stepcheck_reference.torch.architecture import ModelConfig
+from stepcheck_reference.torch.errors import ModelError
 from stepcheck_reference.torch.executor import TorchExecutor
 from stepcheck_reference.torch.loading import load_model, random_model
 from stepcheck_reference.torch.model import Llama

@@ -12,9 +12,12 @@ from huggingface_hub.errors import HFValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from stepcheck_reference.torch.architecture import ModelConfig, ModelError
+from stepcheck_reference.torch.architecture import ModelConfig
+from stepcheck_reference.torch.config_file import read_architecture
+from stepcheck_reference.torch.errors import ModelError
+from stepcheck_reference.torch.generation_file import add_generation
 
-SETTINGS_FILES = ["config.json", "generation_config.json"]
+SETTINGS_FILES = ["config.json", "generation_config.json", "adapter_config.json"]
 OTHER_FILES = [
     "model*.safetensors",
     "model.safetensors.index.json",
@@ -23,6 +26,7 @@ OTHER_FILES = [
     "special_tokens_map.json",
     "chat_template.jinja",
 ]
+PLAIN_TYPES = torch.float64, torch.float32, torch.float16, torch.bfloat16
 
 
 def locate(id_or_folder: str | Path, files: list[str]) -> Path:
@@ -42,12 +46,15 @@ def locate(id_or_folder: str | Path, files: list[str]) -> Path:
 
 
 def read_config(folder: Path) -> ModelConfig:
-    settings = _read_json(folder / "config.json")
-    if (generation := folder / "generation_config.json").exists():
-        # A chat model often names its end of turn only here.
-        eos = _read_json(generation).get("eos_token_id")
-        settings |= {} if eos is None else {"eos_token_id": eos}
-    return ModelConfig.from_hugging_face(settings)
+    if (folder / "adapter_config.json").exists():
+        raise ModelError("an adapter (adapter_config.json) is not supported; merge it first")
+    architecture, generation = folder / "config.json", folder / "generation_config.json"
+    with _making_sense_of(architecture):
+        config = read_architecture(read_json(architecture))
+    # As in transformers, the second file replaces all that the first says about generating.
+    source = generation if generation.exists() else architecture
+    with _making_sense_of(source):
+        return add_generation(config, read_json(source))
 
 
 class Checkpoint:
@@ -72,6 +79,8 @@ class Checkpoint:
             raise ModelError(
                 f"{name} has the shape {tuple(tensor.shape)}; config.json says {shape}"
             )
+        if tensor.dtype not in PLAIN_TYPES:
+            raise ModelError(f"{name} is stored as {tensor.dtype}, which is not supported")
         # Unless told otherwise, follow the first tensor: some checkpoints keep their norms in fp32.
         self._dtype = self._dtype or tensor.dtype
         return tensor.to(self._device, self._dtype, copy=True)
@@ -87,18 +96,28 @@ def _shards(folder: Path) -> list[Path]:
     single, index = folder / "model.safetensors", folder / "model.safetensors.index.json"
     if single.exists() or not index.exists():
         return [single]
-    shards = _read_json(index).get("weight_map")
+    shards = read_json(index).get("weight_map")
     if not isinstance(shards, dict):
         raise ModelError(f"{index.name} has no 'weight_map'")
     return sorted({folder / str(name) for name in shards.values()})
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     with _reading(path):
         contents = json.loads(path.read_bytes())
     if not isinstance(contents, dict):
         raise ModelError(f"{path.name} does not hold a JSON object")
     return contents
+
+
+@contextmanager
+def _making_sense_of(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise ModelError(f"{path.name} has no {error}") from error
+    except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+        raise ModelError(f"{path.name} is invalid: {error}") from error
 
 
 @contextmanager

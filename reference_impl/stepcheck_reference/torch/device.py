@@ -1,8 +1,10 @@
 """All that the executor does differently on CUDA. Only `Download.wait` and a capture wait."""
 
 import gc
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -19,10 +21,12 @@ def selected(device: torch.device) -> AbstractContextManager[object]:
     return torch.cuda.device(device if device.type == "cuda" else -1)
 
 
-def send(array: np.ndarray, device: torch.device) -> Tensor:
-    """A copy from pageable memory would wait for the batches in flight, so this one is pinned."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """On a CPU, a page of them takes memory only once it is written."""
+    if device.type != "cpu":
+        return torch.zeros(shape, dtype=dtype, device=device)
+    memory = np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)
+    return torch.from_numpy(memory).view(dtype).view(shape)
 
 
 class Download:
@@ -34,18 +38,17 @@ class Download:
         if tensor.is_cuda:
             self._arrival = torch.cuda.current_stream(tensor.device).record_event()
 
-    def wait(self) -> list[int]:
+    def wait(self) -> np.ndarray:
         if self._arrival is not None:
             self._arrival.synchronize()
-        return self._tensor.tolist()
+        return self._tensor.numpy()
 
 
 def graph_capture(device: torch.device) -> Capture | None:
     """The way to record graphs on `device`, if it has one. They share one pool of memory."""
     if device.type != "cuda":
         return None
-    pool = torch.cuda.graph_pool_handle()
-    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    pool, stream = torch.cuda.graph_pool_handle(), _capture_stream(device)
 
     def capture(work: Work) -> Work:
         # Triton compiles and cuBLAS sets up on first use, and neither may happen in a capture.
@@ -54,7 +57,7 @@ def graph_capture(device: torch.device) -> Capture | None:
             work()
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
-        # Other threads, such as NCCL's watchdog, may call CUDA meanwhile.
+        # Other threads of the program may call CUDA meanwhile.
         with _no_collection(), torch.cuda.graph(graph, pool, stream, "thread_local"):
             output = work()
 
@@ -65,6 +68,12 @@ def graph_capture(device: torch.device) -> Capture | None:
         return replay
 
     return capture
+
+
+@cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for good. Torch deals out streams from a ring of 32, so a new one may be in use."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 @contextmanager

@@ -3,6 +3,9 @@
 No one timeout can be short enough to notice a death and long enough for a slow forward pass. So
 a thread takes each rank's place in the collectives. It hands in the rank's ballot as soon as
 there is one, and otherwise says "busy" twice a second. Only silence counts as death.
+
+Votes go over gloo even between GPUs. They are a few bytes that the host needs at once, and NCCL
+would poll for them by the millisecond, under a watchdog that ends the process at a timeout.
 """
 
 import json
@@ -11,7 +14,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -47,6 +50,7 @@ class Group:
         self.rank = dist.get_rank()
         self.size = dist.get_world_size()
         self.device = device
+        """For this rank's model."""
         self._timeout = timeout
         self._patience = patience
         self._peers = dist.new_group(timeout=timedelta(seconds=timeout))
@@ -71,18 +75,15 @@ class Group:
     def _attend(self) -> None:
         """Take part in every round. After a failure, answer each ballot with it."""
         ballot = None
-        # On a stream of its own, a vote does not queue behind the forward pass.
-        on_gpu = self.device.type == "cuda"
         try:
-            with torch.cuda.Stream(self.device) if on_gpu else nullcontext():  # type: ignore[no-untyped-call]
-                while True:
-                    ballot = None
-                    with suppress(Empty):
-                        ballot = self._ballots.get(timeout=_BEAT_SECONDS)
-                    if ballot:
-                        ballot.result.set_result(self._decide(ballot))
-                    else:
-                        self._round(_BUSY)
+            while True:
+                ballot = None
+                with suppress(Empty):
+                    ballot = self._ballots.get(timeout=_BEAT_SECONDS)
+                if ballot:
+                    ballot.result.set_result(self._decide(ballot))
+                else:
+                    self._round(_BUSY)
         except Exception as error:
             if ballot:
                 ballot.result.set_exception(error)
@@ -124,16 +125,16 @@ class Group:
 
     def _gather_bytes(self, packet: bytes, size: int) -> list[bytes]:
         mine = torch.frombuffer(bytearray(packet[:size].ljust(size)), dtype=torch.uint8)
-        gathered = torch.empty(self.size, size, dtype=torch.uint8, device=self.device)
+        gathered = torch.empty(self.size, size, dtype=torch.uint8)
         try:
-            work = dist.all_gather(list(gathered), mine.to(self.device), self._peers, async_op=True)
+            work = dist.all_gather(list(gathered), mine, self._peers, async_op=True)
             work.wait(timedelta(seconds=self._timeout))
         except RuntimeError as error:
             raise RankError(
                 f"rank {self.rank} lost contact with another rank, "
                 f"which has died or was silent for {self._timeout:g} s"
             ) from error
-        return [row.tobytes() for row in gathered.cpu().numpy()]
+        return [row.tobytes() for row in gathered.numpy()]
 
 
 @contextmanager
@@ -153,7 +154,7 @@ def join(
     _prefer_loopback()
     try:
         dist.init_process_group(
-            "nccl" if own.type == "cuda" else "gloo",
+            "gloo",
             init_method,
             _START_UP,
             rank=int(os.environ["RANK"]),
@@ -178,7 +179,7 @@ def _prefer_loopback() -> None:
 
 
 def _own_device(device: str | torch.device | None) -> torch.device:
-    """NCCL needs a GPU for each rank."""
+    """A rank sizes its pool by the free memory of its GPU, so it cannot share one."""
     own = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     if own.type != "cuda":
         return own

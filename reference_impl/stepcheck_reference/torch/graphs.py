@@ -1,67 +1,75 @@
 """Replaying a forward pass, since launching its hundreds of kernels takes longer than they run.
 
 A graph has fixed sizes and buffers. So a batch is padded to one of few shapes, and each shape is
-captured when it is first needed.
+captured once. No shape depends on the contexts, which only the tables and the work list know.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from stepcheck_reference.torch.device import Work, graph_capture, send
-from stepcheck_reference.torch.inputs import Inputs, Shape
+from stepcheck_kernels.arrays import power_of_two, send
+from stepcheck_kernels.tiling import Card, Heads, choose_tiling
+from stepcheck_reference.torch.device import Work, graph_capture
+from stepcheck_reference.torch.inputs import Shape, View
 from stepcheck_spec.records import Config
 
 Forward: TypeAlias = Callable[[Shape, Tensor], Tensor]
 
 MAX_TOKENS = 2048
 """A larger batch keeps the device busy while its kernels are launched one by one."""
-MIN_CONTEXT = 1024
-"""Every table has room for this many positions, so that short contexts share their graphs."""
-
-
-def padded(shape: Shape, config: Config) -> Shape:
-    """The shape of the graph that serves a batch."""
-    tokens = _bucket(shape.tokens)
-    # Attention is tiled by the longest row, so decodes, with drafts or not, get their own graphs.
-    limits = 1, 1 + config.draft_tokens, tokens
-    longest = min(limit for limit in limits if limit >= shape.longest_row)
-    spare_rows = -(-tokens // longest)
-    rows = min(tokens, max(config.max_batch_requests, shape.rows) + spare_rows)
-    width = _power_of_two(max(shape.table_width, MIN_CONTEXT // shape.block_size))
-    return Shape(tokens, rows, longest, width, shape.block_size)
-
-
-def _bucket(tokens: int) -> int:
-    """Powers of two up to 64, and then also the sizes halfway between them."""
-    step = _power_of_two(tokens) // (4 if tokens > 64 else 1)
-    return tokens + -tokens % step
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+FREE_TOKENS = 64
+CHEAP_TOKENS = 256
+"""A product with fewer rows than these mostly waits for its weights, so padding costs little."""
 
 
 class Graphs:
-    """Runs `forward` from a graph where the device has them, and otherwise directly."""
+    """Runs a forward pass from a graph where the device has them, and otherwise directly."""
 
-    def __init__(self, forward: Forward, config: Config, device: torch.device) -> None:
-        self._forward, self._config, self._device = forward, config, device
+    def __init__(self, config: Config, heads: Heads, device: torch.device) -> None:
+        self._config, self._heads, self._device = config, heads, device
+        self._card = Card.of(device)
         self._capture = graph_capture(device)
         self._graphs: dict[Shape, tuple[Tensor, Work]] = {}
 
-    def run(self, inputs: Inputs) -> Tensor:
+    def shape(self, tokens: int, rows: int, longest_row: int, views: tuple[View, ...]) -> Shape:
+        """In which a batch of these sizes runs."""
+        if self._replays(tokens):
+            tokens = _bucket(tokens)
+            rows = min(tokens, max(self._config.max_batch_requests, rows))
+            # Any tiling gives the right result. Only decodes get graphs with tilings of their own.
+            decode = 1 if longest_row == 1 else 1 + self._config.draft_tokens
+            decodes = longest_row <= decode and tokens <= _bucket(rows * decode)
+            longest_row = min(decode, tokens) if decodes else tokens
+        return Shape(tokens, rows + 1, choose_tiling(self._heads, longest_row, self._card), views)
+
+    def all_shapes(self, views: tuple[View, ...]) -> Iterator[Shape]:
+        """That a batch within the limits may replay. The largest come first, to share memory."""
+        most = min(self._config.max_batch_tokens, MAX_TOKENS) if self._capture else 0
+        for tokens in sorted({_bucket(tokens) for tokens in range(1, most + 1)}, reverse=True):
+            longest_rows = tokens, 1 + self._config.draft_tokens, 1
+            yield from dict.fromkeys(self.shape(tokens, 1, each, views) for each in longest_rows)
+
+    def run(self, forward: Forward, shape: Shape, inputs: np.ndarray) -> Tensor:
         """The hidden states, with padding after them. The next run may overwrite them."""
-        shape = Shape.of(inputs)
-        if self._capture is None or shape.tokens > MAX_TOKENS:
-            return self._forward(shape, send(shape.pack(inputs), self._device))
-        shape = padded(shape, self._config)
-        packed = send(shape.pack(inputs), self._device)
+        packed = send(inputs, self._device)
+        if not (self._capture and self._replays(shape.tokens)):
+            return forward(shape, packed)
         if shape not in self._graphs:
             # A capture may run the batch, which is harmless: the replay writes the same KV again.
-            self._graphs[shape] = packed, self._capture(lambda: self._forward(shape, packed))
+            self._graphs[shape] = packed, self._capture(lambda: forward(shape, packed))
         buffer, replay = self._graphs[shape]
         buffer.copy_(packed)
         return replay()
+
+    def _replays(self, tokens: int) -> bool:
+        return self._capture is not None and tokens <= MAX_TOKENS
+
+
+def _bucket(tokens: int) -> int:
+    """Powers of two while padding is free, then two sizes to a doubling, and then four."""
+    steps = 1 if tokens <= FREE_TOKENS else 4 if tokens <= CHEAP_TOKENS else 8
+    return tokens + -tokens % (power_of_two(tokens) // steps)

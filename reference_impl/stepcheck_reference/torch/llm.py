@@ -1,36 +1,28 @@
 """The reference as an inference engine: prompts in, completions out."""
 
-import os
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
-from heapq import nlargest
 from pathlib import Path
 from typing import TypeVar
 
 import torch
-from attrs import frozen
+from attrs import define, evolve, frozen
 
 from stepcheck_reference.policies import Mixed, Policy
 from stepcheck_reference.scheduler import Scheduler
 from stepcheck_reference.torch.distributed import Group, RankError
+from stepcheck_reference.torch.errors import FitError
 from stepcheck_reference.torch.executor import TorchExecutor
+from stepcheck_reference.torch.limits import Limits, Memory, Sizing
 from stepcheck_reference.torch.loading import load_model
 from stepcheck_reference.torch.sampling import Sampling
 from stepcheck_reference.torch.text import Tokenizer
 from stepcheck_spec.records import Config, Finish, Request
 
+__all__ = ["LLM", "Completion", "FitError", "Limits"]
+
 T = TypeVar("T")
-
-
-class FitError(ValueError):
-    """The work does not fit the model, the pool or the memory. The message is one line."""
-
-    def __init__(self, reason: str, index: int | None = None) -> None:
-        super().__init__(reason if index is None else f"prompts[{index}]: {reason}")
-        self.reason = reason
-        self.index = index
-        """Of the prompt that is to blame, if one is."""
 
 
 @frozen
@@ -46,23 +38,21 @@ class Completion:
     finish: Finish
 
 
-@frozen(kw_only=True)
-class Limits:
-    """One rank's scheduler settings, named as in `Config`. Prefills are always chunked."""
+@define
+class _Warm:
+    """What one call leaves for the next."""
 
-    max_batch_tokens: int = 512
-    max_batch_requests: int = 64
-    block_size: int = 16
-    num_blocks: int | None = None
-    """By default, enough that nothing is preempted, if half the memory allows."""
-    prefix_cache: bool = True
-    draft_tokens: int = 0
-    overlap: int | None = None
-    """By default 1 on a GPU, and 0 on a CPU, where there is nothing to overlap with."""
+    executor: TorchExecutor
+    """With its pool and its graphs."""
+    scheduler: Scheduler
+    memory: Memory
+    """As it was before the pool took its part."""
+    finished: bool = False
+    """That very scheduler ran to its end, so its prefix cache says what the pool holds."""
 
 
 class LLM:
-    """A model, its tokenizer and the scheduler.
+    """A model, its tokenizer and the scheduler. The pool and the prefix cache outlast a call.
 
     With a `group`, every rank makes the same calls. Each serves its share of the prompts, and
     returns all the completions.
@@ -85,6 +75,8 @@ class LLM:
         self.policy = policy
         self.group = group
         self.rank, self.ranks = (group.rank, group.size) if group else (0, 1)
+        self._warm: _Warm | None = None
+        self._memory = Memory.of(self.model.device)
 
     def generate(
         self,
@@ -107,6 +99,26 @@ class LLM:
         progress: Callable[[float], object] = lambda share: None,
     ) -> Iterator[Completion]:
         """Yield each completion once those before it are done. `progress` goes from 0 to 1."""
+        done: dict[int, Completion] = {}
+        due = 0
+        for index, completion in self.as_completed(
+            prompts, max_tokens, chat=chat, sampling=sampling, progress=progress
+        ):
+            done[index] = completion
+            while due in done:
+                yield done.pop(due)
+                due += 1
+
+    def as_completed(
+        self,
+        prompts: Sequence[str],
+        max_tokens: int,
+        *,
+        chat: bool = False,
+        sampling: Sampling | None = None,
+        progress: Callable[[float], object] = lambda share: None,
+    ) -> Iterator[tuple[int, Completion]]:
+        """Yield each completion as soon as it is done, with the index of its prompt."""
         if isinstance(prompts, str):
             raise TypeError("prompts must be a list of strings, not one string")
         requests = [
@@ -117,43 +129,69 @@ class LLM:
             raise RankError("the ranks were given different prompts or limits on their tokens")
         if not requests:
             return
-        scheduler = self.scheduler(self._config(requests), sampling or Sampling())
-        served = self._serve(scheduler, requests, progress)
-        for prompt, request, tokens in zip(prompts, requests, served, strict=True):
-            finish = Finish.STOP if tokens[-1] in self.model.config.eos_token_ids else Finish.LENGTH
-            text = self.tokenizer.decode(tokens)
-            yield Completion(prompt, len(request.prompt), tokens, text, finish)
+        warm = None
+        try:
+            scheduler = self.scheduler(self._config(requests), sampling or Sampling())
+            # A call that begins before this one has ended must not write in the same pool.
+            warm, self._warm = self._warm, None
+            for index, tokens in self._serve(scheduler, requests, progress):
+                yield index, self._completion(prompts[index], requests[index], tokens)
+            if warm:
+                warm.finished = warm.scheduler is scheduler
+        except torch.OutOfMemoryError as error:
+            raise FitError(
+                f"{self.model.device} ran out of memory in a step; "
+                "ask for fewer blocks, or fewer tokens in a batch"
+            ) from error
+        finally:
+            self._warm = warm or self._warm
 
     def scheduler(self, config: Config, sampling: Sampling) -> Scheduler:
         """This rank's scheduler for one call. Override it to watch or change what is run."""
-        executor = TorchExecutor(self.model, config, sampling=sampling)
-        return Scheduler(config, executor, policy=self.policy(), rank=self.rank, group=self.group)
+        warm = self._warm
+        if warm and warm.executor.config == config and warm.executor.model is self.model:
+            executor, previous = (
+                warm.executor.successor(sampling),
+                warm.scheduler if warm.finished else None,
+            )
+        else:
+            warm = self._warm = None  # The old pool must go before the new one comes.
+            executor, previous = TorchExecutor(self.model, config, sampling), None
+            executor.warm_up(self.rank)
+        new = Scheduler(config, executor, policy=self.policy(), rank=self.rank, group=self.group)
+        if previous:
+            new.take_over(previous)
+        self._warm = _Warm(executor, new, self._memory)
+        return new
 
     def _serve(
         self, scheduler: Scheduler, requests: list[Request], progress: Callable[[float], object]
-    ) -> Iterator[list[int]]:
+    ) -> Iterator[tuple[int, list[int]]]:
         """Step until every rank is done. All hear all the news, so all stop at the same step."""
         backlog = deque(request for request in requests if request.rank == self.rank)
+        indices = {request.id: index for index, request in enumerate(requests)}
         answers: dict[str, list[int]] = {request.id: [] for request in requests}
-        unfinished = {request.id: request.max_tokens for request in requests}
-        work = left = sum(unfinished.values())
+        work = left = sum(request.max_tokens for request in requests)
         submitted: set[str] = set()
-        for awaited in requests:
-            while awaited.id in unfinished:
-                # A step explains every request that waits, so a long queue would slow it down.
-                while backlog and len(submitted) < 2 * scheduler.config.max_batch_requests:
-                    submitted.add(backlog[0].id)
-                    scheduler.submit(backlog.popleft())
-                for news in self._gather("outputs", _step(scheduler)):
-                    for id, tokens, ended in news:
-                        answers[id] += tokens
-                        left -= unfinished[id] if ended else len(tokens)
-                        unfinished[id] -= len(tokens)
-                        if ended:
-                            del unfinished[id]
-                            submitted.discard(id)
-                progress(1 - left / work)
-            yield answers.pop(awaited.id)
+        while answers:
+            # A step explains every request that waits, so a long queue would slow it down.
+            while backlog and len(submitted) < 2 * scheduler.config.max_batch_requests:
+                submitted.add(backlog[0].id)
+                scheduler.submit(backlog.popleft())
+            for news in self._gather("outputs", _step(scheduler)):
+                for id, tokens, ended in news:
+                    answers[id] += tokens
+                    left -= len(tokens)
+                    if ended:
+                        left -= requests[indices[id]].max_tokens - len(answers[id])
+                        submitted.discard(id)
+                        yield indices[id], answers.pop(id)
+            progress(1 - left / work)
+
+    def _completion(self, prompt: str, request: Request, tokens: list[int]) -> Completion:
+        finish = Finish.STOP if tokens[-1] in self.model.config.eos_token_ids else Finish.LENGTH
+        text = self.tokenizer.decode(tokens, after=request.prompt)
+        return Completion(prompt, len(request.prompt), tokens, text, finish)
 
     def _gather(self, name: str, value: T) -> list[T]:
         return self.group.all_gather(name, value) if self.group else [value]
@@ -176,39 +214,14 @@ class LLM:
         return Request(id, prompt, max_tokens, rank=index % self.ranks)
 
     def _config(self, requests: list[Request]) -> Config:
-        limits = self.limits
+        """The same on every rank. Memory is measured only while no pool of ours is in the way."""
+        self._memory = self._warm.memory if self._warm else Memory.of(self.model.device)
+        sizes = self._gather("memory", [self._memory.free, self._memory.total])
+        free, total = map(min, zip(*sizes, strict=True))
+        memory = evolve(self._memory, free=free, total=total)
+        sizing = Sizing(self.model.config, self.model.dtype, self.limits, memory, self.ranks)
         lengths = [len(request.prompt) + request.max_tokens for request in requests]
-        seats = min(limits.max_batch_requests, -(-len(requests) // self.ranks))
-        on_gpu = self.model.device.type == "cuda"
-        return Config(
-            min(limits.max_batch_tokens, sum(lengths)),
-            seats,
-            limits.block_size,
-            self._pool(nlargest(seats, lengths)),
-            max_model_len=max(lengths),
-            chunked_prefill=True,
-            prefix_cache=limits.prefix_cache,
-            overlap=int(on_gpu) if limits.overlap is None else limits.overlap,
-            draft_tokens=limits.draft_tokens,
-            ranks=self.ranks,
-            stop_tokens=self.model.config.eos_token_ids,
-        )
-
-    def _pool(self, longest: list[int]) -> int:
-        """How many blocks to allocate, given the longest requests that could run together."""
-        model, size = self.model.config, self.limits.block_size
-        values = 2 * model.num_layers * model.num_kv_heads * model.head_size * size
-        block_bytes = values * self.model.dtype.itemsize
-        memory = _memory(self.model.device)
-        needs = [-(-length // size) for length in longest]
-        ample = max(needs[0], min(sum(needs), memory // 2 // block_bytes))
-        blocks = ample if self.limits.num_blocks is None else self.limits.num_blocks
-        if blocks * block_bytes > memory:
-            raise FitError(
-                f"a pool of {blocks:,} blocks of {size:,} takes "
-                f"{blocks * block_bytes / 2**30:,.1f} GiB, and there are {memory / 2**30:,.1f}"
-            )
-        return blocks
+        return sizing.config(lengths, self._warm.executor.config if self._warm else None)
 
 
 def _ids(prompts: Sequence[str]) -> Iterator[str]:
@@ -223,12 +236,3 @@ def _step(scheduler: Scheduler) -> list[tuple[str, list[int], bool]]:
     """Take a step, and say who got which tokens, and whether they were the last."""
     outputs = scheduler.step().outputs
     return [(each.request_id, list(each.tokens), bool(each.finish)) for each in outputs]
-
-
-def _memory(device: torch.device) -> int:
-    """The bytes that this rank could use. The ranks of one machine share its main memory."""
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0]
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return total // int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from stepcheck_reference.torch.architecture import ModelConfig, ModelError
+from stepcheck_reference.torch.architecture import ModelConfig
 from stepcheck_reference.torch.checkpoint import (
     OTHER_FILES,
     SETTINGS_FILES,
@@ -13,6 +13,7 @@ from stepcheck_reference.torch.checkpoint import (
     locate,
     read_config,
 )
+from stepcheck_reference.torch.errors import ModelError
 from stepcheck_reference.torch.model import Llama
 
 TINY = ModelConfig(
@@ -51,6 +52,8 @@ def load_model(
         checkpoint.check_all_taken()
     except ModelError as error:
         raise ModelError(f"cannot load {id_or_folder}: {error}") from error
+    except torch.OutOfMemoryError as error:
+        raise ModelError(f"cannot load {id_or_folder}: it does not fit on {device}") from error
     return model
 
 

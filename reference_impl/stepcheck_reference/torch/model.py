@@ -1,63 +1,34 @@
-"""The Llama forward pass over a flat list of tokens. Only attention knows whose they are."""
+"""The forward pass over a flat list of tokens. Only attention knows whose they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, Self, TypeAlias
+from typing import NamedTuple
 
 import torch
-from attrs import frozen
 from torch import Tensor
-from torch.nn.functional import embedding, rms_norm, scaled_dot_product_attention, silu
+from torch.nn.functional import embedding, gelu, scaled_dot_product_attention, silu
 
+from stepcheck_kernels import (
+    RaggedBatch,
+    activate,
+    add_and_norm,
+    paged_attention,
+    rotate_and_write,
+)
 from stepcheck_reference.torch.architecture import ModelConfig
-from stepcheck_reference.torch.linear import Linear
+from stepcheck_reference.torch.layers import Layer, Weights, take_norm
+from stepcheck_reference.torch.linear import prepare_linear
 
-Attend: TypeAlias = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-"""Takes a layer's number and its queries, keys and values, each `[tokens, heads, head_size]`."""
-
-
-class Weights(Protocol):
-    """A source of tensors, by their Hugging Face names."""
-
-    def __contains__(self, name: str) -> bool:
-        """Asked only of the tensors that a model may do without."""
-
-    def take(self, name: str, *shape: int) -> Tensor: ...
+EMBEDDINGS, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
-@frozen(eq=False)
-class Layer:
-    attention_norm: Tensor
-    query_key_value: Linear
-    output: Linear
-    mlp_norm: Tensor
-    gate_up: Linear
-    down: Linear
+class LayerCache(NamedTuple):
+    """One layer's KV, with where a batch writes it and where the batch reads it."""
 
-    @classmethod
-    def build(cls, config: ModelConfig, weights: Weights, prefix: str) -> Self:
-        hidden, inner = config.hidden_size, config.intermediate_size
-        queries, keys = config.num_heads * config.head_size, config.num_kv_heads * config.head_size
-        attention, mlp = f"{prefix}.self_attn", f"{prefix}.mlp"
-        return cls(
-            attention_norm=weights.take(f"{prefix}.input_layernorm.weight", hidden),
-            query_key_value=_fuse(
-                weights, attention, hidden, q_proj=queries, k_proj=keys, v_proj=keys
-            ),
-            output=_fuse(weights, attention, queries, o_proj=hidden),
-            mlp_norm=weights.take(f"{prefix}.post_attention_layernorm.weight", hidden),
-            gate_up=_fuse(weights, mlp, hidden, gate_proj=inner, up_proj=inner),
-            down=_fuse(weights, mlp, inner, down_proj=hidden),
-        )
-
-
-def _fuse(weights: Weights, module: str, inputs: int, **outputs: int) -> Linear:
-    """Projections of the same input, as one product."""
-    sizes = {f"{module}.{name}": size for name, size in outputs.items()}
-    weight = torch.cat([weights.take(f"{name}.weight", sizes[name], inputs) for name in sizes])
-    if not any(f"{name}.bias" in weights for name in sizes):
-        return Linear(weight)
-    return Linear(weight, torch.cat([weights.take(f"{name}.bias", sizes[name]) for name in sizes]))
+    keys: Tensor
+    values: Tensor
+    write_slots: Tensor
+    rows: RaggedBatch
 
 
 class Llama:
@@ -68,56 +39,108 @@ class Llama:
         self.folder = folder
         """Where its tokenizer's files are, if it has any. Random weights have no folder."""
         table = config.vocab_size, config.hidden_size
-        self._embeddings = weights.take("model.embed_tokens.weight", *table)
+        # A tied checkpoint may store either table. With both, a fine-tune has trained its own head.
+        only_head = config.tied_embeddings and HEAD in weights and EMBEDDINGS not in weights
+        tied = only_head or (config.tied_embeddings and HEAD not in weights)
+        self._embeddings = weights.take(HEAD if only_head else EMBEDDINGS, *table)
         self.device, self.dtype = self._embeddings.device, self._embeddings.dtype
-        self._layers = [
-            Layer.build(config, weights, f"model.layers.{number}")
-            for number in range(config.num_layers)
-        ]
-        self._final_norm = weights.take("model.norm.weight", config.hidden_size)
-        # A fine-tune may have trained its own head and still say "tied".
-        tied = config.tied_embeddings and "lm_head.weight" not in weights
-        self._head = Linear(self._embeddings if tied else weights.take("lm_head.weight", *table))
-        self._frequencies = config.rope.frequencies(config.head_size).to(self.device)
+        self._layers = [Layer.build(config, weights, number) for number in range(config.num_layers)]
+        self._final_norm = take_norm(config, weights, "model.norm", config.hidden_size)
+        self._head = prepare_linear(self._embeddings if tied else weights.take(HEAD, *table))
+        self._embedding_scale = torch.tensor(config.embedding_scale, dtype=self.dtype).item()
+        self._frequencies = {
+            window: config.rope_of(window).frequencies(config.head_size).to(self.device)
+            for window in config.layer_windows
+        }
 
-    def hidden_states(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-        """Run the layers. Nothing here waits for the device, so a CUDA graph can hold it."""
-        heads, kv_heads = self.config.num_heads, self.config.num_kv_heads
-        rotate = self._rotation(positions)
-        hidden = embedding(tokens, self._embeddings)
-        for number, layer in enumerate(self._layers):
-            projected = layer.query_key_value(self._norm(hidden, layer.attention_norm))
-            projected = projected.view(len(tokens), -1, self.config.head_size)
-            rotated, values = rotate(projected[:, :-kv_heads]), projected[:, -kv_heads:]
-            attended = attend(number, rotated[:, :heads], rotated[:, heads:], values)
-            hidden += layer.output(attended.flatten(1))
-            gate, up = layer.gate_up(self._norm(hidden, layer.mlp_norm)).chunk(2, dim=1)
-            hidden += layer.down(silu(gate).mul_(up))
-        return hidden
+    def hidden_states(
+        self, tokens: Tensor, positions: Tensor, caches: Sequence[LayerCache]
+    ) -> Tensor:
+        """Nine launches a layer. Nothing here waits for the device, so a CUDA graph can hold it.
+
+        Each addition to `hidden` is put off until the next norm, and shares its launch.
+        """
+        config, epsilon = self.config, self.config.norm_epsilon
+        rotations = self._rotations(positions)
+        hidden, update, update_norm = self._embed(tokens), None, None
+        for layer, (keys, values, slots, rows) in zip(self._layers, caches, strict=True):
+            hidden, normed = add_and_norm(
+                hidden, update, layer.attention_norm, epsilon, update_norm
+            )
+            heads = layer.query_key_value(normed).view(len(tokens), -1, config.head_size)
+            queries = rotate_and_write(
+                keys, values, heads, rotations[layer.window], slots, layer.head_norms, epsilon
+            )
+            attended = paged_attention(queries, keys, values, rows, config.attention_scale)
+            update, update_norm = layer.output(attended.flatten(1)), layer.attention_output_norm
+
+            hidden, normed = add_and_norm(hidden, update, layer.mlp_norm, epsilon, update_norm)
+            inner = activate(layer.gate_up(normed), config.activation)
+            update, update_norm = layer.down(inner), layer.mlp_output_norm
+        return add_and_norm(hidden, update, self._final_norm, epsilon, update_norm)[1]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._head(self._norm(hidden, self._final_norm))
+        logits, cap = self._head(hidden), self.config.logit_cap
+        return logits.div_(cap).tanh_().mul_(cap) if cap else logits
 
     @torch.inference_mode()
     def dense_logits(self, tokens: Sequence[int]) -> Tensor:
         """`[len(tokens), vocab]` for one sequence, with no cache and none of our kernels."""
-        ids = torch.as_tensor(tokens, device=self.device)
-        positions = torch.arange(len(ids), device=self.device)
-        return self.logits(self.hidden_states(ids, positions, _attend_densely))
+        rotations = self._rotations(torch.arange(len(tokens), device=self.device))
+        hidden = self._embed(torch.as_tensor(tokens, device=self.device))
+        for layer in self._layers:
+            heads = layer.query_key_value(self._norm(hidden, layer.attention_norm))
+            attended = self._attend_densely(layer, heads, rotations[layer.window])
+            hidden += self._norm(layer.output(attended), layer.attention_output_norm)
+            gate, up = layer.gate_up(self._norm(hidden, layer.mlp_norm)).chunk(2, dim=1)
+            gate = (
+                silu(gate) if self.config.activation == "silu" else gelu(gate, approximate="tanh")
+            )
+            hidden += self._norm(layer.down(gate * up), layer.mlp_output_norm)
+        return self.logits(self._norm(hidden, self._final_norm))
 
-    def _norm(self, hidden: Tensor, weight: Tensor) -> Tensor:
-        return rms_norm(hidden, [self.config.hidden_size], weight, self.config.norm_epsilon)
+    def _embed(self, tokens: Tensor) -> Tensor:
+        return embedding(tokens, self._embeddings).mul_(self._embedding_scale)
 
-    def _rotation(self, positions: Tensor) -> Callable[[Tensor], Tensor]:
-        """Channel `i` of a head turns with channel `i + head_size / 2`."""
-        angles = positions[:, None, None] * self._frequencies
-        cos = angles.cos().repeat(1, 1, 2).to(self.dtype)
-        sin = torch.cat([-angles.sin(), angles.sin()], dim=2).to(self.dtype)
-        half = self.config.head_size // 2
-        return lambda heads: heads.roll(half, dims=2).mul_(sin).addcmul_(heads, cos)
+    def _rotations(self, positions: Tensor) -> dict[int | None, Tensor]:
+        """By a layer's window: cosines and sines, `[tokens, 2, head_size / 2]`."""
+        rotations = {}
+        for window, frequencies in self._frequencies.items():
+            angles = positions[:, None] * frequencies
+            rotation = torch.stack([angles.cos(), angles.sin()], dim=1)
+            rotations[window] = rotation.mul_(self.config.rope_of(window).amplitude)
+        return rotations
 
+    def _norm(self, values: Tensor, weight: Tensor | None) -> Tensor:
+        if weight is None:
+            return values
+        wide = values.to(weight.dtype)
+        return torch.rms_norm(wide, weight.shape, weight, self.config.norm_epsilon).to(self.dtype)
 
-def _attend_densely(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    queries, keys, values = (heads.transpose(0, 1)[None] for heads in (queries, keys, values))
-    attended = scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
-    return attended[0].transpose(0, 1)
+    def _attend_densely(self, layer: Layer, heads: Tensor, rotation: Tensor) -> Tensor:
+        config, length = self.config, len(heads)
+        counts = [config.num_heads, config.num_kv_heads, config.num_kv_heads]
+        heads = heads.view(1, length, -1, config.head_size).transpose(1, 2)
+        queries, keys, values = torch.split(heads, counts, dim=1)
+        if layer.head_norms is not None:
+            queries, keys = map(self._norm, (queries, keys), layer.head_norms)
+        cos, sin = rotation.unbind(1)
+        queries, keys = (
+            torch.cat([low * cos - high * sin, high * cos + low * sin], dim=3).to(self.dtype)
+            for low, high in (queries.chunk(2, dim=3), keys.chunk(2, dim=3))
+        )
+        mask = None
+        if layer.window:
+            everything = torch.ones(length, length, dtype=torch.bool, device=self.device)
+            mask = everything.tril().triu(1 - layer.window)
+        attended = scaled_dot_product_attention(
+            queries,
+            keys,
+            values,
+            mask,
+            0.0,
+            mask is None,
+            scale=config.attention_scale,
+            enable_gqa=True,
+        )
+        return attended[0].transpose(0, 1).flatten(1)

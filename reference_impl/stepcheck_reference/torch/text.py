@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import tokenizers
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import Template, TemplateError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from stepcheck_reference.torch.architecture import ModelError
+from stepcheck_reference.torch.checkpoint import read_json
+from stepcheck_reference.torch.errors import ModelError
+
+PLAIN_CLASSES = None, "PreTrainedTokenizerFast", "TokenizersBackend"
+"""Transformers' other tokenizer classes have special tokens of their own, which we cannot know."""
 
 
 class Tokenizer:
@@ -34,7 +38,16 @@ class Tokenizer:
         text = self._as_chat(text) if chat else text
         return list(self._tokenizer.encode(text, add_special_tokens=not chat).ids)
 
-    def decode(self, token_ids: Sequence[int]) -> str:
+    def decode(self, token_ids: Sequence[int], after: Sequence[int] = ()) -> str:
+        """The text that tokens add to those they come `after`.
+
+        Alone they could read otherwise: SentencePiece drops the space at the start of a text.
+        """
+        before, whole = self._decode(after), self._decode([*after, *token_ids])
+        # Stray bytes at the start can spoil the last character before them.
+        return whole.removeprefix(before) if whole.startswith(before) else self._decode(token_ids)
+
+    def _decode(self, token_ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(token_ids), skip_special_tokens=True))
 
     def _as_chat(self, text: str) -> str:
@@ -50,17 +63,28 @@ class Tokenizer:
 
     @cached_property
     def _template(self) -> Template:
-        settings = json.loads(self._read("tokenizer_config.json") or "{}")
-        source = self._read("chat_template.jinja") or settings.get("chat_template")
+        settings, path = self._settings(), self.folder / "chat_template.jinja"
+        source = path.read_text("utf-8-sig") if path.exists() else settings.get("chat_template")
         if isinstance(source, list):
             source = {each["name"]: each["template"] for each in source}.get("default")
         if not source:
             raise ModelError(f"the model in {self.folder} has no chat template")
-        return _sandbox().from_string(source, _special_tokens(settings))
+        sandbox = _sandbox()
+        used = meta.find_undeclared_variables(sandbox.parse(source))
+        unnamed = used & {"bos_token", "eos_token"} - settings.keys()
+        if unnamed and settings.get("tokenizer_class") not in PLAIN_CLASSES:
+            raise TemplateError(
+                f"it uses {min(unnamed)}, which tokenizer_config.json does not name"
+            )
+        return sandbox.from_string(source, _special_tokens(settings))
 
-    def _read(self, name: str) -> str | None:
-        path = self.folder / name
-        return path.read_text("utf-8-sig") if path.exists() else None
+    def _settings(self) -> dict[str, Any]:
+        """As in transformers, the map of special tokens wins, unless the settings are newer."""
+        paths = (
+            self.folder / name for name in ("tokenizer_config.json", "special_tokens_map.json")
+        )
+        settings, special = (read_json(path) if path.exists() else {} for path in paths)
+        return special | settings if "added_tokens_decoder" in settings else settings | special
 
 
 def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:

@@ -126,7 +126,7 @@ def test_the_flags_reach_the_scheduler(checkpoint, file, monkeypatch):
     assert run(checkpoint, file, *flags.split()).exit_code == 0
     llm, config, sampling = seen
     switches = {"chunked_prefill": True, "overlap": 1, "draft_tokens": 3}
-    assert config == Config(7, 2, 4, 9, 15, **switches, stop_tokens=(1, *range(40, 48)))
+    assert config == Config(7, 2, 4, 9, 36, **switches, stop_tokens=(1, *range(40, 48)))
     assert (llm.policy, sampling) == (Static, Sampling(0.5, 0.8, 6))
 
 
@@ -143,9 +143,29 @@ def test_text_cannot_steer_a_terminal(checkpoint, file, monkeypatch):
     from stepcheck_reference.torch.text import Tokenizer
 
     plain = "\n\t[red]café\u3000👩\u200d🔬"
-    monkeypatch.setattr(Tokenizer, "decode", lambda *_: "\x1b]0;x\x07\x9b\u202e\r" + plain)
+    monkeypatch.setattr(Tokenizer, "decode", lambda *_, **__: "\x1b]0;x\x07\x9b\u202e\r" + plain)
     file.write_text("\x1b[2J")
     assert run(checkpoint, file).stdout == f"> \\x1b[2J\n\\x1b]0;x\\x07\\x9b\\u202e\\r{plain}\n\n"
+
+
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt(), 130), (MemoryError(), 2)])
+def test_finished_work_is_printed_when_a_run_is_cut_short(
+    checkpoint, file, monkeypatch, error, status
+):
+    from stepcheck_reference.torch import llm
+
+    file.write_text("Hi\n\n" + "\n".join(f"{number} " for number in range(6)))
+    whole = run(checkpoint, file, "--json").stdout.splitlines()
+    serve = llm.LLM._serve
+
+    def first_prompt_never_ends(*given):
+        yield from (each for each in serve(*given) if each[0] != 0)
+        raise error
+
+    monkeypatch.setattr(llm.LLM, "_serve", first_prompt_never_ends)
+    result = run(checkpoint, file, "--json")
+    assert (result.exit_code, result.stdout.splitlines()) == (status, whole[1:])
+    assert result.stderr.startswith("Stopped with 6 of 7 prompts done. Lines left: 1.\n")
 
 
 def free_port():

@@ -11,6 +11,7 @@ from stepcheck_reference import Mixed, Phased, Scheduler, Static
 from stepcheck_reference.torch import ModelError, Sampling
 from stepcheck_reference.torch.llm import LLM, FitError, Limits, _step
 from stepcheck_reference.torch.text import Tokenizer
+from tests.reference.torch.support import record_captures
 from tests.reference.toys import request, start
 
 MAX_TOKENS = 24
@@ -145,6 +146,39 @@ def test_a_prompt_may_fill_the_room_but_not_pass_it(checkpoint, limits, room):
         llm.generate(prompts, 3)
 
 
+def test_a_second_call_captures_nothing_and_finds_the_prefixes_of_the_first(
+    checkpoint, prompts, expected, monkeypatch
+):
+    captures = record_captures(monkeypatch)
+    llm = Watched(checkpoint, dtype=torch.float32, limits=Limits(max_batch_tokens=64))
+    llm.generate(prompts[:1], 2, sampling=Sampling(1.0))
+    before = len(captures)
+    assert results(llm.generate(prompts, MAX_TOKENS)) == expected
+    assert len(captures) == before > 0
+    assert llm.batches[0].rows[0].start == 32
+    assert len(set(map(id, llm.batches))) == len(llm.batches), "an override was applied twice"
+
+
+def test_calls_may_be_abandoned_or_interleaved(checkpoint, prompts, expected):
+    llm = LLM(checkpoint, dtype=torch.float32, limits=Limits(**TIGHT, overlap=1))
+    llm.generate(prompts, MAX_TOKENS)
+    abandoned = llm.stream(prompts[::-1], MAX_TOKENS)
+    next(abandoned)
+    abandoned.close()
+    streams = llm.stream(prompts, MAX_TOKENS), llm.stream(prompts[::-1], MAX_TOKENS)
+    forwards, backwards = zip(*zip(*streams, strict=True), strict=True)
+    assert results(forwards) == results(backwards[::-1]) == expected
+    assert results(llm.generate(prompts, MAX_TOKENS)) == expected
+
+
+def test_a_short_prompt_completes_before_a_long_one_ahead_of_it(checkpoint, prompts, expected):
+    order = [
+        index for index, _ in LLM(checkpoint, dtype=torch.float32).as_completed(prompts, MAX_TOKENS)
+    ]
+    assert order == sorted(range(len(prompts)), key=lambda index: len(expected[index][1]))
+    assert order != sorted(order)
+
+
 def test_prompts_are_a_list(checkpoint):
     llm = LLM(checkpoint)
     assert llm.generate([], 1) == []
@@ -156,6 +190,29 @@ def tokenizer_with(checkpoint, folder, **settings):
     shutil.copy(checkpoint / "tokenizer.json", folder)
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return Tokenizer(folder)
+
+
+def test_special_tokens_come_from_either_file_or_are_missed_by_name(checkpoint, tmp_path):
+    settings = {
+        "chat_template": "{{ bos_token }}{{ messages[0].content }}",
+        "tokenizer_class": "LlamaTokenizer",
+    }
+    with pytest.raises(ModelError, match="it uses bos_token"):
+        tokenizer_with(checkpoint, tmp_path, **settings).encode("Hi", chat=True)
+    (tmp_path / "special_tokens_map.json").write_text('{"bos_token": {"content": "<s>"}}')
+    tokenizer = tokenizer_with(checkpoint, tmp_path, **settings)
+    assert tokenizer.encode("Hi", chat=True) == tokenizer.encode("Hi")
+
+
+def test_a_sentencepiece_completion_keeps_its_leading_space(checkpoint, tmp_path):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    folder = shutil.copytree(checkpoint, tmp_path / "model")
+    words = Tokenizer(models.WordLevel({f"▁w{id}": id for id in range(259)}))
+    words.pre_tokenizer, words.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    words.save(str(folder / "tokenizer.json"))
+    [completion] = LLM(folder).generate(["w5 w6"], 3)
+    assert completion.text == "".join(f" w{id}" for id in completion.token_ids)
 
 
 def test_older_files_keep_the_template_among_the_settings(checkpoint, tmp_path):

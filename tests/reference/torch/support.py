@@ -9,7 +9,7 @@ import torch
 from attrs import evolve
 
 from stepcheck_reference import Scheduler
-from stepcheck_reference.torch import TorchExecutor, random_model
+from stepcheck_reference.torch import TorchExecutor, graphs, random_model
 from stepcheck_reference.torch.loading import TINY
 from stepcheck_spec.records import Config, Request
 
@@ -28,6 +28,23 @@ TIGHT = Config(
 def small_model(dtype=torch.float32):
     """Its vocabulary is so small that drafts are often right."""
     return random_model(evolve(TINY, vocab_size=12), dtype=dtype)
+
+
+def record_captures(monkeypatch):
+    """A list that grows with each capture. Without a GPU, a capture is simulated."""
+    captured, real = [], graphs.graph_capture
+
+    def simulate(work):
+        """As with a graph, a replay takes no arguments, and always answers in the same tensor."""
+        output = work()
+        return lambda: output.copy_(work())
+
+    def graph_capture(device):
+        capture = real(device) or simulate
+        return lambda work: captured.append(work) or capture(work)
+
+    monkeypatch.setattr(graphs, "graph_capture", graph_capture)
+    return captured
 
 
 def workload(count=8, ranks=1):

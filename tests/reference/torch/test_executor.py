@@ -1,14 +1,14 @@
 """Whatever a scheduler does, each request gets the logits of one plain pass over its tokens."""
 
-import numpy as np
 import pytest
 import torch
 from attrs import evolve
 
 from stepcheck_reference import Scheduler
-from stepcheck_reference.torch import TorchExecutor, random_model
+from stepcheck_reference.torch import ModelError, Sampling, TorchExecutor, random_model
 from stepcheck_reference.torch.device import Download
-from stepcheck_reference.torch.drafts import propose
+from stepcheck_reference.torch.errors import FitError
+from stepcheck_reference.torch.pool import Pool
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.records import Batch, Row
 from tests import unusual
@@ -143,26 +143,46 @@ def test_a_row_that_cannot_run_never_reaches_the_device(row, error, message):
         executor.run(Batch([row]))
 
 
-@pytest.mark.parametrize(
-    ("context", "drafts"),
-    [
-        ([1, 2, 3, 4, 5, 9, 2, 7, 1, 2], [3, 4, 5]),
-        ([2, 3, 3, 3, 2, 4, 5, 6, 2], [4, 5, 6]),
-        ([9, 1, 2, 1, 2], [1, 2, 1]),
-        ([5], [5, 5, 5]),
-    ],
-    ids=["longest", "latest", "cycle", "no match"],
-)
-def test_prompt_lookup(context, drafts):
-    assert propose(np.array(context), 3) == drafts
+def test_a_step_translates_only_the_blocks_that_are_new(monkeypatch):
+    named, blocks = [], Pool.blocks
+    monkeypatch.setattr(
+        Pool, "blocks", lambda pool, ids, size: named.extend(ids) or blocks(pool, ids, size)
+    )
+    executor = TorchExecutor(small_model(), TIGHT)
+    executor.run(Batch([Row("a", 0, [1] * 9, blocks=[0, 1, 2])]))
+    for start in range(9, 40):
+        executor.run(Batch([Row("a", start, [1], blocks=range(start // 4 + 1))]))
+    assert named == list(range(10))
 
 
-def test_drafts_come_from_a_prefix_that_the_request_never_ran():
-    executor = TorchExecutor(small_model(), evolve(TIGHT, draft_tokens=2))
-    executor.run(Batch([Row("a", 0, range(12), blocks=[0, 1, 2])]))
-    copies = [(0, 5), (1, 6), (2, 7)]
-    results = executor.run(Batch([Row("b", 12, [0], blocks=[5, 6, 7, 8])], copies=copies))
-    executor.run(Batch([Row("c", 0, [0] * 12, blocks=[5, 6, 7])]))
-    (token,), drafts = results[0].tokens, results[0].drafts
-    assert token > 0
-    assert drafts == ((token + 1) % 12, (token + 2) % 12)
+def test_a_table_may_change_anywhere_and_an_id_may_pass_to_another_request():
+    fill = Batch([Row("a", 0, range(9), blocks=[0, 1, 2]), Row("b", 0, [7] * 5, blocks=[3, 4])])
+    moved = Batch([Row("a", 9, [9], blocks=[0, 5, 2])], copies=[(1, 5), (3, 1)])
+    assert is_dense(last_logits(fill, moved), range(10))
+    assert is_dense(last_logits(fill, Batch([Row("a", 5, [1], blocks=[3, 4])])), [7] * 5 + [1])
+
+
+def test_a_batch_may_pass_the_limits_and_hold_a_request_twice():
+    others = [Row("a", 0, [5], blocks=[100 + number]) for number in range(9)]
+    tokens = [position % 12 for position in range(70)]
+    assert is_dense(
+        last_logits(Batch([Row("a", 0, tokens, blocks=range(18)), *others][::-1])), tokens
+    )
+
+
+@pytest.mark.parametrize("sampling", [Sampling(), Sampling(1, top_p=0.5)])
+def test_an_overflow_is_an_error_of_its_own_row(sampling):
+    model = random_model(evolve(small_model().config, embedding_scale=1000), dtype=torch.float16)
+    model._embeddings[3] = 100
+    executor = TorchExecutor(model, evolve(TIGHT, overlap=1), sampling)
+    results = executor.run(Batch([Row("a", 0, [1, 3], blocks=[0]), Row("b", 0, [1], blocks=[1])]))
+    executor.run(Batch([Row("a", 2, [executor.newest_token(results, 0)], blocks=[0])]))
+    assert 0 <= results[1].tokens[0] < 12
+    with pytest.raises(ModelError, match=r"NaN or infinite logits .* position 2; in float16"):
+        results[0]
+
+
+def test_a_pool_that_cannot_be_allocated_is_named():
+    executor = TorchExecutor(small_model(), evolve(TIGHT, num_blocks=10**13))
+    with pytest.raises(FitError, match="a pool of 10,000,000,000,000 blocks of 4 takes"):
+        executor.warm_up()

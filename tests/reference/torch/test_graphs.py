@@ -8,30 +8,30 @@ import torch
 from attrs import evolve
 
 from stepcheck_kernels import dispatch
-from stepcheck_reference.torch import graphs
-from stepcheck_reference.torch.inputs import Inputs, Shape
-from stepcheck_reference.torch.memory import Addresses
-from stepcheck_spec.records import Request
+from stepcheck_kernels.tiling import Card, Heads
+from stepcheck_reference import Scheduler
+from stepcheck_reference.torch import Sampling, TorchExecutor, graphs
+from stepcheck_reference.torch.board import Board
+from stepcheck_reference.torch.inputs import View
+from stepcheck_reference.torch.rows import Rows
+from stepcheck_reference.torch.tables import Tables
+from stepcheck_spec.records import Request, Row
 from tests import unusual
-from tests.reference.torch.support import TIGHT, serve_and_check, workload
+from tests.reference.torch.support import (
+    TIGHT,
+    record_captures,
+    serve,
+    serve_and_check,
+    small_model,
+    workload,
+)
 
-
-def simulate(work):
-    """As with a graph, a replay takes no arguments, and always answers in the same tensor."""
-    output = work()
-    return lambda: output.copy_(work())
+CPU = torch.device("cpu")
 
 
 @pytest.fixture
 def captures(monkeypatch):
-    captured, real = [], graphs.graph_capture
-
-    def graph_capture(device):
-        capture = real(device) or simulate
-        return lambda work: captured.append(work) or capture(work)
-
-    monkeypatch.setattr(graphs, "graph_capture", graph_capture)
-    return captured
+    return record_captures(monkeypatch)
 
 
 @pytest.mark.parametrize(("drafts", "event"), [(0, "stand-ins"), (2, "accepted drafts")])
@@ -61,29 +61,58 @@ def test_the_triton_kernels_take_padded_batches(captures, monkeypatch):
 
     interpret(monkeypatch)
     monkeypatch.setattr(dispatch, "_backend", lambda tensor: gpu)
-    monkeypatch.setattr(graphs, "MIN_CONTEXT", 16)
+    monkeypatch.setattr(Card, "of", lambda device: Card(1, 2**17))  # Spare programs are slow here.
     requests = [Request(str(length), range(length), max_tokens=2) for length in (1, 2, 3)]
     assert serve_and_check(evolve(TIGHT, overlap=1), requests=requests).saw("stand-ins")
     assert len(captures) == 2
 
 
-def test_every_batch_fits_its_graph():
-    config = evolve(TIGHT, max_batch_requests=40, draft_tokens=3)
-    for rows, first, others in product([1, 2, 3, 17, 40, 41], [1, 2, 4, 5, 70, 999], [1, 3, 4]):
-        lengths = np.array([first] + [others] * (rows - 1))
-        tokens = np.arange(1, lengths.sum() + 1)
-        addresses = Addresses(np.ones((rows, 300), np.int32), 4, write_slots=tokens)
-        inputs = Inputs(tokens, tokens, lengths, lengths + 7, addresses)
-        shape = graphs.padded(Shape.of(inputs), config)
-        *flat, batch = shape.unpack(torch.from_numpy(shape.pack(inputs)))
+@pytest.mark.parametrize("drafts", [0, 9])
+def test_after_a_warm_up_nothing_is_captured(captures, drafts):
+    config = evolve(TIGHT, max_batch_tokens=40, draft_tokens=drafts)
+    executor = TorchExecutor(small_model(torch.float16), config)
+    executor.warm_up()
+    before = len(captures)
+    serve(Scheduler(config, executor), workload())
+    assert len(captures) == before > 0
 
-        assert len(tokens) <= shape.tokens < 2 * len(tokens)
-        assert flat[2].tolist() == [*tokens, *[-1] * (shape.tokens - len(tokens))]
+
+@pytest.mark.parametrize("heads", [(32, 8, 128), (40, 1, 64), (8, 8, 64)])
+def test_every_batch_fits_a_graph_that_a_warm_up_captures(captures, heads):
+    config = evolve(TIGHT, max_batch_tokens=1500, max_batch_requests=40, draft_tokens=3)
+    heads, board = Heads(*heads, torch.bfloat16), Board(config, CPU)
+    chooser, views = graphs.Graphs(config, heads, CPU), (View(Tables(1, 1, 4, list, CPU), None),)
+    captured = set(chooser.all_shapes(views))
+    assert len(captured) < 45
+    for count, first, others in product([1, 2, 3, 17, 40], [1, 2, 4, 5, 70, 999], [1, 3, 4]):
+        lengths = [first] + [others] * (count - 1)
+        rows = Rows.read([Row("a", 9000, [1] * length) for length in lengths], 2, board)
+        shape, slots = (
+            chooser.shape(sum(lengths), count, max(lengths), views),
+            np.arange(sum(lengths)),
+        )
+        packed = torch.from_numpy(shape.pack(rows, list(range(count)), [slots]))
+        tokens, positions, [(write_slots, batch)] = shape.unpack(packed)
+
+        assert shape in captured
+        assert len(slots) <= shape.tokens < 2 * len(slots)
+        assert write_slots.tolist() == [*slots, *[-1] * (shape.tokens - len(slots))]
         assert batch.query_starts[-1] == shape.tokens
-        assert batch.query_starts.diff()[:rows].tolist() == lengths.tolist()
-        assert 0 <= batch.query_starts.diff().min() <= batch.query_starts.diff().max()
-        assert batch.query_starts.diff().max() <= batch.max_query_length
-        assert not batch.context_lengths[rows:].any()
-        assert (batch.max_query_length <= 4) == (lengths.max() <= 4)
-        for part in *flat, batch.query_starts, batch.context_lengths, batch.block_tables:
+        assert batch.query_starts.diff()[:count].tolist() == lengths
+        assert not batch.context_lengths[count:].any()
+        if max(lengths) <= 4 and heads.group <= 4:
+            assert shape.tiling.lanes == 16
+        work = batch.work(heads)
+        for part in tokens, positions, write_slots, work.items, work.arrivals:
             assert part.storage_offset() * part.itemsize % 16 == 0
+
+
+def test_launches_do_not_depend_on_the_rows_and_a_layer_takes_nine():
+    pytest.importorskip("triton")
+    from benchmarks.launches import GEMMA, LLAMA, layer_launches, step_launches
+
+    assert layer_launches(LLAMA) == layer_launches(GEMMA) == 9
+    penalized = evolve(LLAMA, repetition_penalty=1.1, suppressed_tokens=(3,))
+    few, many = (step_launches(penalized, rows, Sampling(0.8, top_p=0.9)) for rows in (2, 50))
+    assert few == many
+    assert few["_sample"] == 1

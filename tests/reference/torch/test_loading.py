@@ -1,56 +1,36 @@
 """Tiny checkpoints that transformers writes give the logits that transformers gives."""
 
+import copy
 import json
+import re
 import shutil
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from stepcheck_reference.torch import ModelError, load_model, random_model
-
-transformers = pytest.importorskip("transformers")
-
-SIZES = {
-    "vocab_size": 50,
-    "hidden_size": 48,
-    "intermediate_size": 40,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 3,
-    "num_key_value_heads": 1,
-    "max_position_embeddings": 256,
-}
-LINEAR = {"rope_type": "linear", "rope_theta": 500.0, "factor": 3.0}
-LLAMA3 = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-TOKENS = [number * 7 % 50 for number in range(60)]
-
-
-def save(folder, family="llama", shard_size="1GB", **settings):
-    """Write a checkpoint, and return its logits for `TOKENS`."""
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SIZES | settings)
-    peer = transformers.AutoModelForCausalLM.from_config(config).requires_grad_(False)
-    for parameter in peer.parameters():
-        parameter += torch.randn_like(parameter) / 7
-    peer.save_pretrained(folder, max_shard_size=shard_size)
-    return peer(torch.tensor([TOKENS])).logits[0]
-
-
-def edit(path, **changes):
-    settings = json.loads(path.read_text()) | changes
-    path.write_text(json.dumps({key: value for key, value in settings.items() if value != ...}))
+from stepcheck_reference.torch import ModelError, generation_file, load_model, random_model
+from stepcheck_reference.torch.linear import prepare_linear
+from tests.reference.torch.checkpoints import (
+    GEMMA,
+    LINEAR,
+    LLAMA3,
+    TOKENS,
+    YARN,
+    edit,
+    load_peer,
+    save,
+    transformers,
+)
 
 
 def check(folder, expected):
     logits = load_model(folder).dense_logits(TOKENS)
     torch.testing.assert_close(logits.cpu(), expected, atol=1e-4, rtol=0)
+
+
+def check_against_peer(folder):
+    check(folder, load_peer(folder)(torch.tensor([TOKENS])).logits[0])
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +54,16 @@ def folder(original, tmp_path):
         {"shard_size": "20KB"},
         {"family": "mistral", "sliding_window": None},
         {"family": "qwen2"},
+        {
+            "family": "qwen2",
+            "use_sliding_window": True,
+            "sliding_window": 7,
+            "max_window_layers": 1,
+        },
+        {"family": "qwen3", "head_dim": 8, "attention_bias": True},
+        GEMMA | {"attention_bias": True, "final_logit_softcapping": 2.0},
+        {"rope_parameters": YARN | {"attention_factor": 0.8, "beta_fast": 4, "truncate": False}},
+        {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5, "beta_slow": 2}},
     ],
     ids=str,
 )
@@ -82,7 +72,9 @@ def test_logits(tmp_path, settings):
     assert (tmp_path / "model.safetensors.index.json").exists() == ("shard_size" in settings)
 
 
-@pytest.mark.parametrize("rope", [{"rope_type": "default", "rope_theta": 500.0}, LINEAR, LLAMA3])
+@pytest.mark.parametrize(
+    "rope", [{"rope_type": "default", "rope_theta": 500.0}, LINEAR, LLAMA3, YARN]
+)
 def test_rope_in_every_spelling(tmp_path, rope):
     expected = save(tmp_path, rope_parameters=dict(rope))
     check(tmp_path, expected)
@@ -95,8 +87,83 @@ def test_rope_in_every_spelling(tmp_path, rope):
 
 def test_a_stored_head_wins_over_a_claim_that_it_is_tied(folder):
     edit(folder / "config.json", tie_word_embeddings=True)
-    peer = transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    check(folder, peer(torch.tensor([TOKENS])).logits[0])
+    check_against_peer(folder)
+
+
+def test_a_tied_checkpoint_may_store_only_its_head(folder):
+    edit(folder / "config.json", tie_word_embeddings=True)
+    weights = load_file(folder / "model.safetensors")
+    del weights["model.embed_tokens.weight"]
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    check_against_peer(folder)
+
+
+OLD_GEMMA = {"layer_types": ..., "rope_parameters": ..., "sliding_window_pattern": 3}
+
+
+@pytest.mark.parametrize(
+    ("saved", "changes"),
+    [
+        ({"rope_parameters": LLAMA3}, {"original_max_position_embeddings": 16}),
+        ({"rope_parameters": YARN}, {"original_max_position_embeddings": 16, "beta_fast": 2}),
+        (
+            {"family": "mistral", "sliding_window": 5},
+            {"layer_types": ["full_attention", "sliding_attention"]},
+        ),
+        ({"family": "mistral"}, {"attention_bias": True, "sliding_window": ...}),
+        ({"family": "qwen2"}, {"sliding_window": 4, "layer_types": ...}),
+        ({"family": "qwen3"}, {"head_dim": ..., "rope_parameters": ...}),
+        (GEMMA, OLD_GEMMA | {"tie_word_embeddings": ..., "query_pre_attn_scalar": ...}),
+        (GEMMA, OLD_GEMMA | {"rope_local_base_freq": 50, "rope_scaling": LINEAR}),
+    ],
+    ids=lambda settings: " ".join(settings),
+)
+def test_a_config_means_what_it_means_to_transformers(tmp_path, saved, changes):
+    save(tmp_path, **copy.deepcopy(saved))
+    edit(tmp_path / "config.json", **changes)
+    check_against_peer(tmp_path)
+
+
+def test_weights_of_16_bits_lose_nothing_in_fp32():
+    torch.manual_seed(0)
+    wide = torch.randn(300, 256) * torch.logspace(-5, 2, 256)
+    for weight in (
+        wide,
+        wide.bfloat16().float(),
+        wide.half().float(),
+        wide.bfloat16().float() * 2**20,
+    ):
+        product = prepare_linear(weight)(torch.eye(256))
+        torch.testing.assert_close(
+            product.T, weight, rtol=0, atol=float(weight.abs().max()) * 2**-39
+        )
+
+
+@pytest.mark.parametrize(("generation", "stops"), [({}, ()), (None, (2,))])
+def test_a_generation_file_replaces_the_configs_settings(folder, generation, stops):
+    (folder / "generation_config.json").unlink()
+    if generation is not None:
+        (folder / "generation_config.json").write_text(json.dumps(generation))
+    assert load_model(folder).config.eos_token_ids == stops
+    assert load_peer(folder).generation_config.eos_token_id == (stops[0] if stops else None)
+
+
+def test_every_generation_setting_of_transformers_has_been_judged():
+    followed = "eos_token_id repetition_penalty suppress_tokens cache_implementation"
+    the_callers = """max_length max_new_tokens do_sample temperature top_k top_p min_p top_h
+        typical_p epsilon_cutoff eta_cutoff"""
+    only_with_beams = "early_stopping length_penalty diversity_penalty num_beam_groups low_memory"
+    no_bearing = """use_cache cache_config max_cache_len renormalize_logits pad_token_id
+        bos_token_id decoder_start_token_id return_dict_in_generate compile_config disable_compile
+        continuous_batching_config prefill_chunk_size transformers_version"""
+    speculation = """use_mtp prompt_lookup_num_tokens max_matching_ngram_size target_lookbehind
+        speculation_type"""
+    judged = " ".join([followed, the_callers, only_with_beams, no_bearing, speculation]).split()
+    names = transformers.GenerationConfig().to_dict().keys() - {
+        *judged,
+        *generation_file.UNSUPPORTED,
+    }
+    assert [name for name in names if not re.search("^_|^output_|assistant", name)] == []
 
 
 def test_a_config_as_an_editor_saves_it(folder, original):
@@ -130,8 +197,15 @@ def refusal(folder):
         ({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}, "'GPT2LMHeadModel'"),
         ({"model_type": "gemma", "architectures": ...}, "'gemma'"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
-        ({"model_type": "mistral", "architectures": ..., "sliding_window": 8}, "sliding-window"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "'yarn'"),
+        ({"sliding_window": 8}, "sliding_window is not supported in a Llama"),
+        ({"is_causal": False}, "is_causal"),
+        ({"attention_chunk_size": 8}, "attention_chunk_size"),
+        ({"layer_types": ["full_attention", "linear_attention"]}, "'linear_attention'"),
+        ({"attention_bias": True}, "no tensor model.layers.0.self_attn.q_proj.bias"),
+        ({"no_repeat_ngram_size": 3}, "no_repeat_ngram_size"),
+        ({"num_beams": 4}, "num_beams"),
+        ({"repetition_penalty": 0}, "repetition_penalty must be a positive number"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "'longrope'"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "'dynamic'"),
         ({"rope_scaling": {"type": "linear"}}, "has no 'factor'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
@@ -151,6 +225,18 @@ def test_what_would_run_wrongly_is_refused_by_name(folder, changes, named):
     edit(folder / "config.json", **changes)
     (folder / "generation_config.json").unlink()
     assert named in refusal(folder)
+
+
+@pytest.mark.parametrize("projection", ["self_attn.o_proj", "mlp.down_proj"])
+def test_a_bias_that_the_config_does_not_declare_is_refused(folder, projection):
+    name, path = f"model.layers.1.{projection}.bias", folder / "model.safetensors"
+    save_file(load_file(path) | {name: torch.ones(48)}, path)
+    assert f"does not use: {name}" in refusal(folder)
+
+
+def test_an_adapter_is_refused(folder):
+    (folder / "adapter_config.json").write_text("{}")
+    assert "adapter_config.json" in refusal(folder)
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors"])

@@ -4,7 +4,7 @@ from attrs import evolve
 
 from stepcheck_reference import Scheduler
 from stepcheck_reference.torch import Sampling
-from stepcheck_reference.torch.sampling import sample
+from stepcheck_reference.torch.sampling import choose
 from tests.reference.torch.support import TIGHT, Watched, serve, small_model, workload
 
 WARM = Sampling(temperature=0.8, top_p=0.9, seed=7)
@@ -44,7 +44,7 @@ def test_the_distribution(sampling, weights, varied):
     draws = range(3000)
     places = [(str(draw), 0) if varied == "request" else ("a", draw) for draw in draws]
     logits = (PROBABILITIES.log() + 50).expand(len(draws), -1).to(small_model().device)
-    shares = sample(logits, sampling, places).cpu().bincount(minlength=4) / len(draws)
+    shares = choose(logits.contiguous(), sampling, places).cpu().bincount(minlength=4) / len(draws)
     torch.testing.assert_close(shares, weights / weights.sum(), atol=0.035, rtol=0)
     assert not shares[weights == 0].any()
 

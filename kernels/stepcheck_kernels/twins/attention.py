@@ -1,5 +1,6 @@
-"""The kernels in plain torch: their specification, and what runs where there is no CUDA."""
+"""Paged attention in plain torch: gather each row's context, and hand it to SDPA."""
 
+import sys
 from collections import defaultdict
 from functools import lru_cache
 
@@ -12,25 +13,8 @@ from stepcheck_kernels.ragged import RaggedBatch
 
 LENGTH_CLASS = 64
 """Rows share an attention call if their contexts round to the same multiple of this."""
-
-
-def write_kv(
-    key_cache: Tensor, value_cache: Tensor, keys: Tensor, values: Tensor, slots: Tensor
-) -> None:
-    real = slots >= 0
-    if not real.all():
-        keys, values, slots = keys[real], values[real], slots[real]
-    slots = slots.long()
-    key_cache.index_copy_(0, slots, keys)
-    value_cache.index_copy_(0, slots, values)
-
-
-def copy_blocks(cache: Tensor, copies: Tensor, block_size: int) -> None:
-    def block(index: int) -> Tensor:
-        return cache.narrow(-3, index * block_size, block_size)
-
-    for source, destination in copies.tolist():
-        block(destination).copy_(block(source))
+KINDS_OF_LAYER = 4
+"""Window and full layers take turns, each kind with a batch of its own."""
 
 
 def paged_attention(
@@ -73,27 +57,31 @@ class _Cohort:
     """`[rows, 1, query_length, context_length]`, to add to the scores."""
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=KINDS_OF_LAYER)
 def _cohorts(batch: RaggedBatch, dtype: torch.dtype) -> list[_Cohort]:
     """Cached, so that the first layer works out the addresses for all the others."""
     classes = defaultdict(list)
     lengths = zip(batch.query_starts.diff().tolist(), batch.context_lengths.tolist(), strict=True)
     for row, (query_length, context_length) in enumerate(lengths):
         if query_length and context_length:
-            classes[query_length, context_length // LENGTH_CLASS].append(row)
+            read = min(context_length, (batch.window or context_length) + query_length - 1)
+            classes[query_length, read // LENGTH_CLASS].append(row)
     return [_cohort(batch, rows, length, dtype) for (length, _), rows in classes.items()]
 
 
 def _cohort(batch: RaggedBatch, rows: list[int], query_length: int, dtype: torch.dtype) -> _Cohort:
     lengths = batch.context_lengths[rows, None]
-    positions = torch.arange(int(lengths.max()), device=lengths.device)
+    window = min(int(lengths.max()), batch.window or sys.maxsize)
     offsets = torch.arange(query_length, device=lengths.device)
+    firsts = (lengths - query_length - window + 1).clamp_(min=0)
+    positions = firsts + torch.arange(int((lengths - firsts).max()), device=lengths.device)
     # Padding repeats the row's last position. An unused slot may hold NaN, which no mask hides.
     read = positions.minimum(lengths - 1)
-    blocks = batch.block_tables[rows].gather(1, read // batch.block_size).long()
-    future = positions > (lengths - query_length + offsets)[:, None, :, None]
+    blocks = batch.block_tables[batch.lines[rows, None], read // batch.block_size].long()
+    ages = (lengths - query_length + offsets)[:, None, :, None] - positions[:, None, None]
+    hidden = (ages < 0) | (ages >= window)
     return _Cohort(
         tokens=(batch.query_starts[rows, None] + offsets).flatten(),
         slots=(blocks * batch.block_size + read % batch.block_size).flatten(),
-        mask=torch.zeros_like(future, dtype=dtype).masked_fill_(future, -torch.inf),
+        mask=torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf),
     )
