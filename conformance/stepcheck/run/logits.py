@@ -1,13 +1,16 @@
 """Runs recorded batches on a tiny Llama, and compares the logits with unbatched dense passes.
 
-It uses neither the checker nor its digests, so its verdict is independent of the shadow's.
+It uses neither the checker nor its digests, so its verdict is independent of the shadow's. The
+model has a layer for each of the engine's full and window caches, with that cache's window.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 from attrs import define, evolve, field
+from stepcheck_spec.cache_records import CacheKind
 from torch import Tensor
 
 from stepcheck.files.errors import InputError
@@ -23,7 +26,7 @@ _SIZES = ModelConfig(
     vocab_size=509,
     hidden_size=16,
     intermediate_size=16,
-    num_layers=2,  # The first layer's KV does not depend on the prefix.
+    num_layers=1,
     num_heads=2,
     num_kv_heads=1,
     head_size=8,
@@ -47,14 +50,31 @@ class LogitCheck:
     def __init__(self) -> None:
         # Engines are forked from this process, and a pool of OpenMP threads does not survive that.
         torch.set_num_threads(1)
-        self._model = random_model(_SIZES, dtype=torch.float64, device="cpu")
+
+    def covers(self, config: Config) -> bool:
+        """Whether the model can use any of the caches."""
+        return not config.caches or bool(_usable_caches(config))
 
     def first_mismatch(self, config: Config, events: Sequence[Event]) -> Mismatch | None:
         """The rows must make sense: they keep `batch-shape`, and each position has an address."""
-        rerun = _Rerun(self._model, config)
+        if not self.covers(config):
+            return None
+        rerun = _Rerun(config)
         for at, event in enumerate(events):
             rerun.hear(at, event)
         return min(rerun.mismatches(), default=None)
+
+
+def _usable_caches(config: Config) -> list[int]:
+    kinds = CacheKind.FULL, CacheKind.WINDOW
+    return [place for place, cache in enumerate(config.caches) if cache.kind in kinds]
+
+
+@lru_cache(maxsize=64)
+def _model_for(spans: tuple[int | None, ...]) -> Llama:
+    """The first cache gets a second layer, since a first layer's KV ignores the prefix."""
+    sizes = evolve(_SIZES, num_layers=len(spans) + 1, windows=(*spans, spans[0]))
+    return random_model(sizes, dtype=torch.float64, device="cpu")
 
 
 class _Answer(NamedTuple):
@@ -87,10 +107,16 @@ class _Text:
 class _Rerun:
     """One run, on the model."""
 
-    def __init__(self, model: Llama, config: Config) -> None:
-        self._model = model
+    def __init__(self, config: Config) -> None:
+        self._places = _usable_caches(config)
+        # The model has no drafter, and uses a cache that holds one's KV as it would any other.
+        caches = [
+            evolve(cache, lookahead=0, num_blocks=cache.num_blocks and _FIRST_BLOCKS)
+            for cache in map(config.caches.__getitem__, self._places)
+        ]
+        self._model = _model_for(tuple(cache.span for cache in caches) or (None,))
         blocks = min(config.num_blocks, _FIRST_BLOCKS)
-        self._config = evolve(config, num_blocks=blocks, draft_tokens=0)
+        self._config = evolve(config, num_blocks=blocks, draft_tokens=0, caches=caches)
         self._texts: dict[str, _Text] = {}
         self._ids: dict[tuple[str | None, int, int], int] = {}
         self._logits: list[Tensor] = []
@@ -129,13 +155,14 @@ class _Rerun:
         )
 
     def _translate(self, row: Row) -> Row:
-        if row.blocks is None and row.slots is None:
+        if row.blocks is None and row.slots is None and not row.caches:
             raise InputError(
                 "the engine hides its addresses (its rows have neither blocks nor slots), so a "
                 "real model cannot run its batches: show them, or check it without the model"
             )
         namespace = self._texts[row.request_id].namespace
-        return evolve(row, tokens=self._encode(namespace, row.start, row.tokens))
+        tokens = self._encode(namespace, row.start, row.tokens)
+        return evolve(row, tokens=tokens, caches=[row.caches[place] for place in self._places])
 
     def _encode(self, namespace: str | None, start: int, tokens: Iterable[int]) -> list[int]:
         """Number the tokens as they come, apart for each namespace and position.

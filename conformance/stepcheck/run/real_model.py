@@ -51,7 +51,7 @@ class RealModel:
         if outcome.violation:
             return outcome, events
         heard = _before_waiver(events, checker) if outcome.waived & _PRESUMED else events
-        heard = [] if checker.ledger.config.caches else _before_long_row(heard)
+        heard = _before_long_row(heard) if self._check.covers(checker.ledger.config) else []
         mismatch = self._check.first_mismatch(checker.ledger.config, heard)
         compared = _count_rows(heard)
         outcome = evolve(outcome, compared=compared, uncompared=_count_rows(events) - compared)
@@ -67,7 +67,7 @@ def describe(compared: int, uncompared: int) -> str:
     text = f"Rows whose logits on a real model were compared with a dense pass: {compared:,}."
     if uncompared:
         text += (
-            " Left out, under several caches, after a waived break or a row beyond "
+            " Left out, with only chunk or state caches, after a waived break or a row beyond "
             f"{MOST_POSITIONS:,} positions: {uncompared:,}."
         )
     return text

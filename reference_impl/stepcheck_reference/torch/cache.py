@@ -10,11 +10,11 @@ from attrs import frozen
 from torch import Tensor
 
 from stepcheck_kernels.arrays import send
+from stepcheck_reference.torch.addresses import Addressed, require, slots_of, stage_rings, tables_in
 from stepcheck_reference.torch.layout import CacheLayout
 from stepcheck_reference.torch.pool import Pool
 from stepcheck_reference.torch.rows import Rows
 from stepcheck_reference.torch.tables import Entries, Tables
-from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.records import Row
 
 
@@ -25,6 +25,8 @@ class Addresses:
     tables: Tables
     write_slots: np.ndarray
     """`[tokens]`"""
+    staged: list[list[int]]
+    """Pairs of slots, to be copied after the forward pass."""
 
 
 class PagedCache:
@@ -36,28 +38,23 @@ class PagedCache:
         self._max_length = min(max_length, layout.num_blocks * layout.block_size)
         self._tables: dict[int, Tables] = {}
 
-    def translate(self, rows: Rows, lines: list[int], given: Sequence[Row]) -> Addresses:
-        """Bring the rows' lines up to date. `given` has each row's addresses in this cache."""
-        blocks = [each.blocks for each in given]
-        if by_slot := None in blocks:
-            tables, entries = self._tables_of(1), list(map(self._slots, rows.records, given))
-        else:
-            tables, entries = self._tables_of(self.layout.block_size), cast(list[Entries], blocks)
-        span, size = self.layout.span, tables.block_size
-        firsts = np.maximum(rows.starts - span + 1, 0) // size if span else 0 * rows.starts
-        ends = -(-rows.ends // size)
-        for number in np.flatnonzero(np.array(list(map(len, entries))) < ends).tolist():
-            kind = "slots" if by_slot else "blocks"
-            _require(rows.records[number], len(entries[number]), ends[number], kind)
-        self.moves += tables.make_room(max(lines, default=0) + 1, ends.max(initial=0))
-        tables.update(lines, entries, firsts.tolist(), ends.tolist())
+    def translate(self, rows: Rows, lines: list[int]) -> Addresses:
+        """Bring the rows' lines up to date, and find where their tokens go."""
+        layout = self.layout
+        given: Sequence[Addressed] = rows.records
+        staged = []
+        if layout.place is not None:
+            given = own = tables_in(rows.records, layout.place)
+            pairs = stage_rings(rows.records, own, layout.block_size)
+            staged = [self.pool.slots(pair, layout.block_size) for pair in pairs]
 
+        tables = self._update_tables(rows, lines, given)
         write_slots = tables.slots(np.array(lines, np.int64)[rows.owners], rows.positions)
         for number, each in enumerate(given):
             if each.write_slots is not None:
                 write_slots[rows.owners == number] = self._write_slots(rows.records[number], each)
         self.moves += self.pool.make_room()
-        return Addresses(tables, write_slots)
+        return Addresses(tables, write_slots, staged)
 
     def contexts(self, tables: Tables, lines: np.ndarray, lengths: np.ndarray) -> Tensor:
         """The first tokens of some lines, on the device. Each repeats its last to fill its row."""
@@ -67,6 +64,23 @@ class PagedCache:
         slots = tables.on_device[own_lines, positions // size] * size + positions % size
         return self.pool.tokens.flatten()[slots]
 
+    def _update_tables(self, rows: Rows, lines: list[int], given: Sequence[Addressed]) -> Tables:
+        """One row without blocks makes the whole batch go by slots."""
+        span, size = self.layout.span, self.layout.block_size
+        blocks = [each.blocks for each in given]
+        entries, unit = cast(list[Entries], blocks), "blocks"
+        if None in blocks:
+            entries = [slots_of(*pair, size) for pair in zip(rows.records, given, strict=True)]
+            size, unit = 1, "slots"
+        firsts = np.maximum(rows.starts - span + 1, 0) // size if span else 0 * rows.starts
+        ends = -(-rows.ends // size)
+        for number in np.flatnonzero(np.array(list(map(len, entries))) < ends).tolist():
+            require(rows.records[number], len(entries[number]), ends[number], unit)
+        tables = self._tables_of(size)
+        self.moves += tables.make_room(max(lines, default=0) + 1, ends.max(initial=0))
+        tables.update(lines, entries, firsts.tolist(), ends.tolist())
+        return tables
+
     def _tables_of(self, block_size: int) -> Tables:
         if block_size not in self._tables:
             width = -(-self._max_length // block_size)
@@ -75,24 +89,9 @@ class PagedCache:
             self._tables[block_size] = Tables(self._lines, width, block_size, translate, device)
         return self._tables[block_size]
 
-    def _slots(self, row: Row, given: Row) -> Entries:
-        if given.blocks is not None:
-            size = self.layout.block_size
-            return tuple(
-                None if block is None else block * size + offset
-                for block in given.blocks
-                for offset in range(size)
-            )
-        if given.slots is None:
-            raise AdapterError(
-                f"the row of request {row.request_id!r} has neither blocks nor slots; "
-                "a real model can only serve an engine that shows its addresses"
-            )
-        return given.slots
-
-    def _write_slots(self, row: Row, given: Row) -> list[int]:
+    def _write_slots(self, row: Row, given: Addressed) -> list[int]:
         slots = given.write_slots or ()
-        _require(row, len(slots), len(row.tokens), "write slots")
+        require(row, len(slots), len(row.tokens), "write slots")
         return self.pool.slots(slots[: len(row.tokens)], self.layout.block_size)
 
 
@@ -101,8 +100,3 @@ def _translate(pool: Pool, block_size: int, by_slot: bool, entries: Entries) -> 
         raise ValueError("a row has no address for a position that it reads")
     translate = pool.slots if by_slot else pool.blocks
     return translate(cast(tuple[int, ...], entries), block_size)
-
-
-def _require(row: Row, given: int, needed: int, what: str) -> None:
-    if given < needed:
-        raise ValueError(f"the row of request {row.request_id!r} has {given} {what} of {needed}")

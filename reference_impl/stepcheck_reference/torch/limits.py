@@ -2,15 +2,20 @@
 
 The config should outlast a call, since a new one means a new pool: new graphs, and an empty prefix
 cache. So it hardly depends on the prompts. On a GPU the pool takes all that a step leaves free.
+
+A model with windows gets a window cache, which gives back the blocks behind them. If it also has
+full layers, those take the config's pool, and the window cache has a smaller one of its own.
 """
 
 import os
+from bisect import bisect
 from collections.abc import Sequence
 from heapq import nlargest
 from typing import NamedTuple, Self
 
 import torch
-from attrs import frozen
+from attrs import evolve, frozen
+from stepcheck_spec.cache_records import Cache, CacheKind
 
 from stepcheck_reference.torch.architecture import ModelConfig
 from stepcheck_reference.torch.errors import FitError
@@ -92,11 +97,10 @@ class Sizing:
         blocks = limits.num_blocks
         if blocks is None:
             blocks = self._default_blocks(lengths, previous.num_blocks if previous else 0)
-        if blocks * self._block_bytes > self.memory.free:
+        if (size := self.pool_bytes(blocks)) > self.memory.free:
             raise FitError(
                 f"a pool of {blocks:,} blocks of {limits.block_size:,} takes "
-                f"{blocks * self._block_bytes / GIB:,.1f} GiB, "
-                f"and there are {self.memory.free / GIB:,.1f}"
+                f"{size / GIB:,.1f} GiB, and there are {self.memory.free / GIB:,.1f}"
             )
         return Config(
             self._tokens,
@@ -106,11 +110,21 @@ class Sizing:
             max_model_len=min(self.model.max_position_embeddings, blocks * limits.block_size),
             chunked_prefill=True,
             prefix_cache=limits.prefix_cache,
-            overlap=_given(limits.overlap, self.memory.defaults.overlap),
+            overlap=self._overlap,
             draft_tokens=limits.draft_tokens,
             ranks=self.ranks,
             stop_tokens=self.model.eos_token_ids,
+            caches=self._caches(blocks),
         )
+
+    def pool_bytes(self, blocks: int) -> int:
+        """Of all pools, if the config's has so many blocks."""
+        model, caches = self.model, self._caches(blocks)
+        layer_blocks = model.num_layers * blocks
+        if caches and (own := caches[-1].num_blocks):
+            layer_blocks -= sum(map(bool, model.windows)) * (blocks - own)
+        values = 2 * model.num_kv_heads * model.head_size * self.limits.block_size
+        return layer_blocks * values * self.dtype.itemsize
 
     def headroom(self) -> int:
         """The bytes to leave free on a GPU, for the largest step that the limits allow."""
@@ -127,8 +141,8 @@ class Sizing:
         return tokens * values * self.dtype.itemsize + lines * line_bytes + spare
 
     def _default_blocks(self, lengths: Sequence[int], previous: int) -> int:
-        needs = [self._blocks_for(length) for length in nlargest(self._seats, lengths)]
-        most_useful = self._seats * self._blocks_for(self.model.max_position_embeddings)
+        needs = [self._full_length(length) for length in nlargest(self._seats, lengths)]
+        most_useful = self._seats * self._full_length(self.model.max_position_embeddings)
         if self.memory.on_gpu:
             room, wanted = self.memory.free - self.headroom(), most_useful
         elif sum(needs) <= previous:
@@ -136,15 +150,41 @@ class Sizing:
         else:  # With a margin, so that the next call is likely to fit too.
             room = self.memory.free // 2
             wanted = max(2 * sum(needs), self._blocks_for(CPU_POOL_POSITIONS))
-        return max(needs[0], min(wanted, most_useful, room // self._block_bytes))
+        fitting = bisect(range(1, min(wanted, most_useful) + 1), room, key=self.pool_bytes)
+        return max(needs[0], fitting)
+
+    def _caches(self, blocks: int) -> tuple[Cache, ...]:
+        if not (span := self._span):
+            return ()
+        window = Cache(kind=CacheKind.WINDOW, span=span)
+        if None not in self.model.windows:
+            return (window,)
+        # Every seat's window, across two block edges, and the prompts that are being admitted.
+        admitted = self._full_length(self.model.max_position_embeddings + self._tokens)
+        enough = self._seats * (self._full_length(span) + 1) + admitted
+        return Cache(), evolve(window, num_blocks=min(blocks, enough))
+
+    def _full_length(self, length: int) -> int:
+        """In blocks. With a window cache, the spec also counts the tokens that may be in flight."""
+        drafts = self.limits.draft_tokens
+        in_flight = (self._overlap + 1) * (drafts + 1) + drafts if self._span else 0
+        return self._blocks_for(length + in_flight)
 
     def _blocks_for(self, positions: int) -> int:
         return -(-positions // self.limits.block_size)
 
     @property
-    def _block_bytes(self) -> int:
-        values = 2 * self.model.num_layers * self.model.num_kv_heads * self.model.head_size
-        return values * self.limits.block_size * self.dtype.itemsize
+    def _span(self) -> int | None:
+        """Of the window cache, if one would save anything."""
+        model = self.model
+        if model.repetition_penalty != 1 and None not in model.windows:
+            return None  # The penalty needs one cache that keeps every position.
+        span = max(window or 0 for window in model.layer_windows)
+        return span if 0 < span < model.max_position_embeddings else None
+
+    @property
+    def _overlap(self) -> int:
+        return _given(self.limits.overlap, self.memory.defaults.overlap)
 
     @property
     def _tokens(self) -> int:

@@ -18,6 +18,7 @@ from stepcheck_reference.torch.limits import Limits, Memory, Sizing
 from stepcheck_reference.torch.loading import load_model
 from stepcheck_reference.torch.sampling import Sampling
 from stepcheck_reference.torch.text import Tokenizer
+from stepcheck_spec.engine import Engine
 from stepcheck_spec.records import Config, Finish, Request
 
 __all__ = ["LLM", "Completion", "FitError", "Limits"]
@@ -198,19 +199,14 @@ class LLM:
 
     def _request(self, index: int, id: str, prompt: list[int], max_tokens: int) -> Request:
         """Refuse now what the scheduler would reject, before any work is done."""
-        model, limits = self.model.config, self.limits
-        length = len(prompt) + max_tokens
-        needs = f"a prompt of {len(prompt):,} tokens and {max_tokens:,} new ones"
+        model = self.model.config
         if not prompt:
             raise FitError("the prompt has no tokens", index)
         if max(prompt) >= model.vocab_size:
             raise FitError(f"the model has no token {max(prompt)}, which its tokenizer gave", index)
-        if length > model.max_position_embeddings:
+        if len(prompt) + max_tokens > model.max_position_embeddings:
             room = f"the model's {model.max_position_embeddings:,} positions"
-            raise FitError(f"{needs} do not fit in {room}", index)
-        if limits.num_blocks and length > limits.num_blocks * limits.block_size:
-            room = f"a pool of {limits.num_blocks:,} blocks of {limits.block_size:,}"
-            raise FitError(f"{needs} do not fit in {room}", index)
+            raise _too_long(index, len(prompt), max_tokens, room)
         return Request(id, prompt, max_tokens, rank=index % self.ranks)
 
     def _config(self, requests: list[Request]) -> Config:
@@ -221,7 +217,18 @@ class LLM:
         memory = evolve(self._memory, free=free, total=total)
         sizing = Sizing(self.model.config, self.model.dtype, self.limits, memory, self.ranks)
         lengths = [len(request.prompt) + request.max_tokens for request in requests]
-        return sizing.config(lengths, self._warm.executor.config if self._warm else None)
+        config = sizing.config(lengths, self._warm.executor.config if self._warm else None)
+        largest = Engine.largest_request(config)
+        for index, request in enumerate(requests):
+            if lengths[index] > largest:
+                room = f"a pool of {config.num_blocks:,} blocks of {config.block_size:,}"
+                raise _too_long(index, len(request.prompt), request.max_tokens, room)
+        return config
+
+
+def _too_long(index: int, prompt_tokens: int, max_tokens: int, room: str) -> FitError:
+    needs = f"a prompt of {prompt_tokens:,} tokens and {max_tokens:,} new ones"
+    return FitError(f"{needs} do not fit in {room}", index)
 
 
 def _ids(prompts: Sequence[str]) -> Iterator[str]:

@@ -93,10 +93,13 @@ class Worker:
         longest_row = int((rows.ends - rows.starts).max())
         shape = self._graphs.shape(len(rows.tokens), len(lines), longest_row, views)
         hidden = self._graphs.run(self._forward, shape, shape.pack(rows, lines, write_slots))
+        for cache, own in zip(self._caches, addresses, strict=True):
+            if own.staged:
+                cache.pool.copy(own.staged, 1)
         return Pass(hidden, np.array(lines), self._caches[0], addresses[0])
 
     def _translate(self, rows: Rows, lines: list[int]) -> list[Addresses]:
-        addresses = [cache.translate(rows, lines, rows.records) for cache in self._caches]
+        addresses = [cache.translate(rows, lines) for cache in self._caches]
         if self._moves != sum(cache.moves for cache in self._caches):
             self._forget_graphs()
         return addresses

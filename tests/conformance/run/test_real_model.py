@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 from attrs import evolve
+from stepcheck_spec.cache_records import Cache, Table
 
 from benchmarks.faults import CATALOGUE
 from benchmarks.faults.notation import ask, case
@@ -130,6 +131,32 @@ def test_their_copies_matter(check, engine):
     assert_both_pass(check, engine, scenario)
     events = list(map(without_copies, record(engine, scenario)[1]))
     assert check.first_mismatch(scenario.config, events)
+
+
+@pytest.mark.parametrize("beside", [[], [Cache()], [Cache(kind="state"), Cache(lookahead=1)]])
+def test_a_window_is_read_to_its_oldest_position_and_no_further(check, beside):
+    span, scenario = 4, case(ask(range(2, 11), 6), blocks=90)
+    caches = [*beside, Cache(kind="window", span=span, block_size=1)]
+    scenario = evolve(scenario, config=evolve(scenario.config, caches=caches))
+    violation, events = record(Reference, scenario)
+    assert violation is None
+
+    def misaddressed(age):
+        def change(row):
+            blocks = list(row.caches[-1].blocks)
+            if row.start >= age:
+                blocks[row.start - age] = blocks[row.start]
+            return evolve(row, caches=[*row.caches[:-1], Table(blocks=blocks)])
+
+        return [
+            evolve(each, batch=evolve(each.batch, rows=list(map(change, each.batch.rows))))
+            if type(each) is Ran
+            else each
+            for each in events
+        ]
+
+    assert check.first_mismatch(scenario.config, misaddressed(span)) is None
+    assert check.first_mismatch(scenario.config, misaddressed(span - 1))
 
 
 @pytest.mark.parametrize("fault", KV_FAULTS, ids=lambda fault: fault.name)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -166,6 +167,27 @@ def test_finished_work_is_printed_when_a_run_is_cut_short(
     result = run(checkpoint, file, "--json")
     assert (result.exit_code, result.stdout.splitlines()) == (status, whole[1:])
     assert result.stderr.startswith("Stopped with 6 of 7 prompts done. Lines left: 1.\n")
+
+
+def test_a_model_with_windows_runs_on_a_window_cache_and_conforms(checkpoint, file, prompts):
+    from stepcheck_reference.torch.text import Tokenizer
+    from tests.reference.torch.checkpoints import GEMMA, greedy, load_peer, save
+
+    folder, record = file.with_name("gemma"), file.with_name("run.jsonl")
+    save(folder, **GEMMA, vocab_size=259, eos_token_id=None, tie_word_embeddings=False)
+    shutil.copy(checkpoint / "tokenizer.json", folder)
+    peer, encode = load_peer(folder), Tokenizer(folder).encode
+    expected = [greedy(peer, encode(prompt), 12) for prompt in prompts]
+    flags = "--json", "--block-size", 4, "--max-batch-tokens", 16
+    for more in ("--record", record), ("--num-blocks", 16, "--draft-tokens", 1):
+        lines = run(folder, file, *flags, *more).stdout.splitlines()
+        assert [json.loads(line)["token_ids"] for line in lines] == expected
+    assert '"window"' in record.read_text()
+    assert "conforms:" in stepcheck("check", record).output
+    # 56 positions would hold the longest prompt, but not with a token in flight.
+    assert "line 4: a prompt of 42" in refusal(
+        folder, file, *flags, "--num-blocks", 14, "--overlap", 2
+    )
 
 
 def free_port():

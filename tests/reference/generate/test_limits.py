@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 from stepcheck_reference.torch.limits import GIB, Limits, Memory, Sizing  # noqa: E402
 from stepcheck_reference.torch.llm import FitError  # noqa: E402
 from stepcheck_reference.torch.loading import TINY  # noqa: E402
+from stepcheck_spec.engine import Engine  # noqa: E402
 
 EIGHT_BILLION = evolve(
     TINY,
@@ -58,6 +59,22 @@ def test_a_config_lasts_until_a_call_needs_a_larger_pool():
     assert sizing(CPU).config([100], larger) == larger
     assert sizing(CPU).config([100_000] * 60, first).num_blocks * BLOCK_BYTES == CPU.free // 2
     assert sizing(H100).config([100]) == sizing(H100).config([100_000] * 999)
+
+
+def test_window_layers_take_less_memory_than_full_ones():
+    def config(windows, **changes):
+        model = evolve(EIGHT_BILLION, windows=windows, **changes)
+        own = Sizing(model, torch.bfloat16, Limits(max_batch_requests=32), H100)
+        config = own.config([100])
+        assert own.pool_bytes(config.num_blocks) <= H100.free - own.headroom()
+        return config
+
+    mixed = config((1024, 1024, 1024, None) * 8)
+    assert [cache.span for cache in mixed.caches] == [None, 1024]
+    assert mixed.num_blocks > 2 * config(()).num_blocks
+    assert Engine.largest_request(mixed) == EIGHT_BILLION.max_position_embeddings
+    assert [cache.span for cache in config((1024,) * 32).caches] == [1024]
+    assert not config((1024,) * 32, repetition_penalty=1.1).caches
 
 
 def test_a_prompt_that_no_pool_could_hold_is_refused():

@@ -60,3 +60,10 @@ def edit(path, **changes):
 
 def load_peer(folder):
     return transformers.AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
+
+
+def greedy(peer, prompt, count):
+    ids = torch.tensor([prompt])
+    options = {"max_new_tokens": count, "do_sample": False, "eos_token_id": None}
+    tokens = peer.generate(ids, attention_mask=torch.ones_like(ids), **options)
+    return tokens[0, len(prompt) :].tolist()

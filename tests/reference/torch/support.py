@@ -94,6 +94,7 @@ class Watched(TorchExecutor):
             self.seen["sharing"] += end is None and row.start > 0
             self.seen["preemption"] += end is not None and row.start < end
             self.seen["chunking"] += row.start == end and own > 1
+            self.seen["released blocks"] += any(None in (t.blocks or ()) for t in row.caches)
             self.seen["stand-ins"] += row.tokens[0] < 0
             self._ends[row.request_id] = row.start + own
         return Watching(self, batch, super().run(batch))
