@@ -85,6 +85,8 @@ def without_defaults(value: Any) -> Any:
         }
     if isinstance(value, tuple):
         return list(map(without_defaults, value)) if holds_records(value) else list(value)
+    if isinstance(value, StrEnum):
+        return value.value
     return dict(value) if isinstance(value, Mapping) else value
 
 
