@@ -51,7 +51,7 @@ class Checker:
         self._watchers = watchers(profile, config)
         self._hooks = {
             hook: [getattr(self._rules[place], hook) for place in places]
-            for hook, places in _listeners(rules).items()
+            for hook, places in _listeners(rules).items()  # type: ignore[arg-type]
         }
 
     @property
@@ -136,7 +136,7 @@ def _rules_for(config: Config, profile: Profile) -> tuple[type[Rule], ...]:
 
 
 @cache
-def _listeners(rules: tuple[type, ...]) -> dict[str, list[int]]:
+def _listeners(rules: tuple[type[Rule], ...]) -> dict[str, list[int]]:
     """For each hook, the places of the rules that override it."""
     return {
         hook: [place for place, rule in enumerate(rules) if getattr(rule, hook) is not default]

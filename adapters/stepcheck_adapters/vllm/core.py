@@ -15,7 +15,7 @@ from vllm.v1.engine import EngineCoreRequestType as Message
 from vllm.v1.engine.utils import EngineZmqAddresses
 
 from stepcheck_adapters.vllm.executor import ModelExecutor
-from stepcheck_adapters.vllm.worker import PlanError
+from stepcheck_adapters.vllm.request_state import PlanError
 
 
 class _AtOnce(threading.Thread):

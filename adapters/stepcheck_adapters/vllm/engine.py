@@ -17,9 +17,11 @@ from stepcheck_adapters.vllm.data_parallel import DataParallelCore
 from stepcheck_adapters.vllm.executor import ModelExecutor
 from stepcheck_adapters.vllm.group import ProcessGroup
 from stepcheck_adapters.vllm.known import KNOWN
+from stepcheck_adapters.vllm.layers import HAS_SEVERAL_CACHES
 from stepcheck_adapters.vllm.options import OPTIONS
 from stepcheck_adapters.vllm.releases import RELEASE
 from stepcheck_adapters.vllm.worker import Worker
+from stepcheck_spec.cache_records import CACHE_FEATURES
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Profile
@@ -50,11 +52,13 @@ class VLLM(Engine):
             Feature.PAUSE,
             Feature.ID_REUSE,
             Feature.SOAK,
+            *CACHE_FEATURES * HAS_SEVERAL_CACHES,
         },
         promises={
             *("prefix-reuse", "no-lost-hit", "no-needless-row", "no-skipped-request"),
             *("no-stale-drafts", "table-width", "no-token-after-abort", "true-counters"),
             "no-growth",
+            *("draft-kv", "window-release") * HAS_SEVERAL_CACHES,
         },
         options=OPTIONS,
         known=KNOWN,
@@ -94,12 +98,10 @@ class VLLM(Engine):
         vllm_config = configs.vllm_config(config, rank, self.scheduler_cls)
         if self._coordinator is None:
             worker = self.worker_cls(config, self._ids, rank, None)
-            return Core(vllm_config, ModelExecutor(worker, config.block_size))
+            return Core(vllm_config, ModelExecutor(worker))
         group = ProcessGroup(self._lockstep.group(rank), config.ranks)
         agreement = Agreement(config, vllm_config.parallel_config, group)
-        model = ModelExecutor(
-            self.worker_cls(config, self._ids, rank, agreement), config.block_size
-        )
+        model = ModelExecutor(self.worker_cls(config, self._ids, rank, agreement))
         return DataParallelCore(vllm_config, model, group, self._coordinator)
 
     @calling(RELEASE)
@@ -110,7 +112,7 @@ class VLLM(Engine):
         if self._ids.assign(message):
             for each in self._cores:  # The client has waited for its abort to be taken.
                 each.let_messages_in()
-        if len(request.prompt) >= self.config.max_model_len:  # The front end's own check.
+        if self.refuses(request):
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
             return
         self._open[request.id] = request.rank, message.request_id
@@ -119,6 +121,10 @@ class VLLM(Engine):
             self._coordinator.request_sent(request.rank)
         late = bool(options.get("arrive_during_forward") and core.has_work())
         core.send(Message.ADD, core.preprocess_add_request(message), late)
+
+    def refuses(self, request: Request) -> bool:
+        """The front end's own check."""
+        return len(request.prompt) >= self.config.max_model_len
 
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:

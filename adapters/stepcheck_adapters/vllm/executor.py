@@ -4,16 +4,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-import torch
-from vllm.v1 import kv_cache_interface
 from vllm.v1.core.sched.output import SchedulerOutput
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 
+from stepcheck_adapters.vllm.layers import Layers
 from stepcheck_adapters.vllm.releases import construct
 from stepcheck_adapters.vllm.worker import Forward, Worker
-
-_LAYER = "model.layers.0.self_attn.attn"
 
 
 class _Result(Future[ModelRunnerOutput]):
@@ -44,36 +40,6 @@ class _Result(Future[ModelRunnerOutput]):
         return super().result(timeout)
 
 
-class Layers:
-    """What start-up asks of an executor. The model has one full-attention layer."""
-
-    def __init__(self, block_size: int) -> None:
-        self._block_size = block_size
-
-    def get_kv_cache_specs(self) -> list[dict[str, Any]]:
-        return [{_LAYER: self._layer()}]
-
-    def get_kv_cache_layer_configs(self) -> list[dict[str, Any]]:
-        return [{_LAYER: FullAttentionManager.layer_config(self._layer())}]
-
-    def _layer(self) -> Any:
-        spec = getattr(kv_cache_interface, "FullAttentionSpec", kv_cache_interface.AttentionSpec)
-        return spec(block_size=self._block_size, num_kv_heads=1, head_size=64, dtype=torch.float32)
-
-    def get_supported_kv_cache_layouts(self) -> list[list[str]]:
-        return [["LBNHC"]]
-
-    def determine_available_memory(self) -> list[int]:
-        """Any amount will do, because `num_gpu_blocks_override` sizes the pool."""
-        return [1 << 30]
-
-    def _nothing_to_do(self, *arguments: object) -> None:
-        """There is no device to set up, or to wait for."""
-
-    register_failure_callback = set_kv_cache_layout = collective_rpc = _nothing_to_do
-    initialize_from_config = compile_or_warm_up_model = _nothing_to_do
-
-
 class ModelExecutor(Layers):
     """It runs the model on a `Worker`."""
 
@@ -81,10 +47,14 @@ class ModelExecutor(Layers):
     let_messages_in: Callable[[], bool]
     """Set by the core. It says whether any message is waiting."""
 
-    def __init__(self, worker: Worker, block_size: int) -> None:
-        super().__init__(block_size)
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker.config)
         self.worker = worker
         self._last = Forward()
+
+    def initialize_from_config(self, layouts: list[Any]) -> None:
+        super().initialize_from_config(layouts)
+        self.worker.tables.groups, self.worker.tables.layout = self.groups, self.layout
 
     def execute_model(self, plan: SchedulerOutput, non_block: bool = False) -> Any:
         self._last = self.worker.execute(plan)

@@ -2,6 +2,7 @@
 
 from vllm.config import SchedulerConfig
 
+from stepcheck_adapters.vllm.layers import HAS_SEVERAL_CACHES
 from stepcheck_adapters.vllm.releases import keywords
 from stepcheck_spec.records import Scalar
 
@@ -32,7 +33,17 @@ _OF_THE_SCHEDULER: Options = {
     "prefill_schedule_interval": (1, 2, 4),
 }
 
-NOT_OF_THE_SCHEDULER = _OF_THE_CLIENT | _OF_THE_RANKS
+OF_THE_CACHES: Options = {
+    "retention": (0, None, 1, 2),
+    "match_unit": (0, 1, 2, 4),
+    "shared_checkpoint": (False, True),
+    "checkpoint": (0, 1, 2, -1),
+}
+"""Which windows and states are kept for later hits."""
+
+NOT_OF_THE_SCHEDULER = (
+    _OF_THE_CLIENT | _OF_THE_RANKS | (OF_THE_CACHES if HAS_SEVERAL_CACHES else {})
+)
 """Every other option is a field of `SchedulerConfig`, those that a subclass adds too."""
 
 OPTIONS = NOT_OF_THE_SCHEDULER | {

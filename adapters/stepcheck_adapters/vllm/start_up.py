@@ -8,31 +8,41 @@ refusal advises. What start-up accepts, it promises to serve up to `max_model_le
 import copy
 from collections.abc import Callable
 from functools import cache, lru_cache
-from types import SimpleNamespace
 
 from attrs import evolve
 from vllm.config import SchedulerConfig, VllmConfig
-from vllm.v1.engine.core import EngineCore
 
 from stepcheck_adapters.vllm import configs
-from stepcheck_adapters.vllm.executor import Layers
+from stepcheck_adapters.vllm.fit_caches import fit_caches, planned, without_idle_options
 from stepcheck_adapters.vllm.releases import keywords
 from stepcheck_spec.records import Config
 
 _MAX_OVERLAP = 3 if "async_scheduling_depth" in keywords(SchedulerConfig) else 1
+_PLAIN = Config(8, 2, 4, 2, 8)
 _REMEMBERED = 4096
 _THRESHOLD = "long_prefill_token_threshold"
 
 
 def fit(config: Config) -> Config:
     config = evolve(config, overlap=min(config.overlap, _MAX_OVERLAP))
-    if not _pool_suffices(config):
-        length = min(config.max_model_len, config.num_blocks * config.block_size)
-        while length > 1 and not _pool_suffices(evolve(config, max_model_len=length)):
-            length = max(1, length - config.block_size)
-        config = evolve(config, max_model_len=length)
-        while not _pool_suffices(config):
-            config = evolve(config, num_blocks=config.num_blocks + 1)
+    if config.caches:
+        return fit_caches(_fit_scheduler(config))
+    return without_idle_options(_fit_scheduler(_fit_pool(config)))
+
+
+def _fit_pool(config: Config) -> Config:
+    if _pool_suffices(config):
+        return config
+    length = min(config.max_model_len, config.num_blocks * config.block_size)
+    while length > 1 and not _pool_suffices(evolve(config, max_model_len=length)):
+        length = max(1, length - config.block_size)
+    config = evolve(config, max_model_len=length)
+    while not _pool_suffices(config):
+        config = evolve(config, num_blocks=config.num_blocks + 1)
+    return config
+
+
+def _fit_scheduler(config: Config) -> Config:
     while refusal := _scheduler_refusal(config):
         remedy = next((each for name, each in _REMEDIES.items() if name in refusal), None)
         if remedy is None or remedy(config) == config:
@@ -66,26 +76,17 @@ def _pool_suffices(config: Config) -> bool:
 
 @lru_cache(_REMEMBERED)
 def _plans_a_cache(block_size: int, num_blocks: int, max_model_len: int) -> bool:
-    """Run the engine core's planning of the cache, on a copy of a config that is already valid."""
-    planned = copy.copy(_template())
-    planned.model_config = copy.copy(planned.model_config)
-    planned.model_config.max_model_len = max_model_len
-    planned.cache_config = copy.copy(planned.cache_config)
-    planned.cache_config.block_size = block_size
-    planned.cache_config.num_gpu_blocks_override = num_blocks + 1
-    core = SimpleNamespace(model_executor=Layers(block_size), collective_rpc=lambda *_, **__: None)
-    try:
-        EngineCore._initialize_kv_caches(core, planned)
-    except ValueError as refusal:
-        if "KV cache" not in str(refusal):
-            raise
-        return False
-    return True
+    """A copy of a config that is already valid is far cheaper than a new one."""
+    made = copy.copy(_template())
+    made.model_config = copy.copy(made.model_config)
+    made.model_config.max_model_len = max_model_len
+    made.cache_config = copy.copy(made.cache_config)
+    return bool(planned(evolve(_PLAIN, block_size=block_size, num_blocks=num_blocks), made))
 
 
 @cache
 def _template() -> VllmConfig:
-    return configs.vllm_config(Config(8, 2, 4, 2, 8), rank=0, scheduler_cls=None)
+    return configs.vllm_config(_PLAIN, rank=0, scheduler_cls=None)
 
 
 def warm_up() -> None:

@@ -7,34 +7,17 @@ refuses a plan that contradicts that count, or itself. tests/adapters/vllm holds
 
 from collections.abc import Iterator, Sequence
 
-from attrs import Factory, define, frozen
+from attrs import Factory, frozen
 from vllm.v1.core.sched.output import SchedulerOutput
 
 from stepcheck_adapters.vllm.agreement import Agreement
+from stepcheck_adapters.vllm.request_state import PlanError, RequestState
+from stepcheck_adapters.vllm.tables import Tables
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Config, Row, Sampled
 
 PLACEHOLDER = -1
 """What vLLM schedules in place of a token that only the worker knows."""
-
-_TABLE_ALIGNMENT = 128
-"""The runner rounds its tables up to so many positions."""
-
-
-class PlanError(Exception):
-    """The model runner would crash on this plan, or compute something else than it says."""
-
-
-@define
-class RequestState:
-    tokens: list[int]
-    blocks: list[int]
-    computed: int
-    has_a_slot: bool = True
-    """False under the V1 runner, which has no slots and takes each position from the plan."""
-    drafts: Sequence[int] = ()
-    rejected_in_flight: int = 0
-    """Rejected drafts that the scheduler has not heard of, and still counts as computed."""
 
 
 @frozen
@@ -59,6 +42,7 @@ class Worker:
         self, config: Config, executor: Executor, rank: int, agreement: Agreement | None
     ) -> None:
         self.config = config
+        self.tables = Tables(config)
         self._executor = executor
         self._rank = rank
         self._agreement = agreement
@@ -71,11 +55,14 @@ class Worker:
             self._requests.pop(request_id, None)
         self._add_requests(plan)
         self._update_requests(plan)
+        self.tables.begin(plan)
         rows = [self._row(plan, id) for id in plan.num_scheduled_tokens]
         forward = Forward()
         if rows:
             for row, result in zip(rows, self._run(rows, plan), strict=True):
                 self._record(row, result, forward)
+                sampled = len(forward.sampled[row.request_id])
+                self.tables.after(row, self._requests[row.request_id], sampled)
         return forward
 
     def execute_placeholder(self) -> None:
@@ -88,7 +75,7 @@ class Worker:
     def _run(self, rows: list[Row], plan: SchedulerOutput | None) -> Sequence[Sampled]:
         skip_drafts = getattr(plan, "skip_drafts", False)
         agreed = self._agreement.reach(rows, skip_drafts) if self._agreement else {}
-        copies = getattr(plan, "kv_cache_block_copies", None) or ()
+        copies = self.tables.take_copies()
         return self._executor.run(Batch(rows, self._rank, copies=copies, agreed=agreed))
 
     def _add_requests(self, plan: SchedulerOutput) -> None:
@@ -96,9 +83,11 @@ class Worker:
         for new in plan.scheduled_new_reqs:
             has_a_slot = new.prefill_token_ids is not None
             tokens = new.prefill_token_ids if has_a_slot else new.prompt_token_ids
-            state = RequestState([*map(int, tokens)], [], new.num_computed_tokens, has_a_slot)
+            state = RequestState(
+                new.req_id, [*map(int, tokens)], new.num_computed_tokens, has_a_slot
+            )
             self._requests[new.req_id] = state
-            self._extend_table(new.req_id, new.block_ids)
+            self.tables.extend(state, new.block_ids)
             if has_a_slot and len(self._requests) > self.config.max_batch_requests:
                 raise PlanError(f"no slot is free for {new.req_id}: {self.held()[:-1]} hold them")
 
@@ -106,7 +95,7 @@ class Worker:
         """The V1 runner gets resumed requests here."""
         cached = plan.scheduled_cached_reqs
         for id in getattr(cached, "resumed_req_ids", ()):
-            self._requests[id] = RequestState([*cached.all_token_ids[id]], [], 0, has_a_slot=False)
+            self._requests[id] = RequestState(id, [*cached.all_token_ids[id]], 0, has_a_slot=False)
         for id, blocks, planned in zip(
             cached.req_ids, cached.new_block_ids, cached.num_computed_tokens, strict=True
         ):
@@ -119,13 +108,7 @@ class Worker:
                 )
             state.computed = planned
             if blocks is not None:
-                self._extend_table(id, blocks)
-
-    def _extend_table(self, request_id: str, blocks: Sequence[Sequence[int]]) -> None:
-        table, config = self._requests[request_id].blocks, self.config
-        table += blocks[0]
-        if (len(table) - 1) * config.block_size >= config.max_model_len + _TABLE_ALIGNMENT:
-            raise PlanError(f"the table of {request_id} has no room for {len(table)} blocks")
+                self.tables.extend(state, blocks)
 
     def _row(self, plan: SchedulerOutput, request_id: str) -> Row:
         state = self._requests[request_id]
@@ -136,9 +119,8 @@ class Worker:
         start, count = state.computed, max(plan.num_scheduled_tokens[request_id] - len(drafts), 0)
         tokens = state.tokens[start : start + count]
         unknown = [PLACEHOLDER] * (count - len(tokens))
-        return Row(
-            request_id, start, tokens + unknown + drafts, state.blocks, num_drafts=len(drafts)
-        )
+        row = Row(request_id, start, tokens + unknown + drafts, num_drafts=len(drafts))
+        return self.tables.address(row, state, plan)
 
     def _record(self, row: Row, result: Sampled, forward: Forward) -> None:
         state = self._requests[row.request_id]

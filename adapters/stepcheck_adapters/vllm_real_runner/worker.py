@@ -17,6 +17,7 @@ from vllm.v1.worker.gpu import block_table, buffer_utils, input_batch, model_run
 
 from stepcheck_adapters.vllm import VLLM
 from stepcheck_adapters.vllm.worker import PLACEHOLDER, Forward, Worker
+from stepcheck_spec.cache_records import CACHE_FEATURES
 from stepcheck_spec.records import TOKEN_IDS, Config, Row, Sampled
 
 _CPU = torch.device("cpu")
@@ -128,6 +129,7 @@ class VLLMRealRunner(VLLM):
     # The mocks remember their calls, and the runner pads with drafts of its own choosing.
     profile = evolve(
         VLLM.profile,
-        features=VLLM.profile.features - {"soak"},
-        promises=VLLM.profile.promises - {"no-growth", "no-stale-drafts"},
+        features=VLLM.profile.features - {"soak", *CACHE_FEATURES},
+        promises=VLLM.profile.promises
+        - {"no-growth", "no-stale-drafts", "draft-kv", "window-release"},
     )

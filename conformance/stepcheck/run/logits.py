@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import torch
 from attrs import define, evolve, field
-from stepcheck_spec.cache_records import CacheKind
 from torch import Tensor
 
 from stepcheck.files.errors import InputError
 from stepcheck_reference.torch import Llama, ModelConfig, TorchExecutor, random_model
+from stepcheck_spec.cache_records import CacheKind
 from stepcheck_spec.events import Event, Ran, Submitted
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.records import Config, Row

@@ -8,9 +8,8 @@ cannot do that, since the write would destroy what the row has yet to read. So s
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from stepcheck_spec.cache_records import Table
-
 from stepcheck_reference.torch.tables import Entries
+from stepcheck_spec.cache_records import Table
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.records import Row
 

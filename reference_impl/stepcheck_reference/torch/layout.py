@@ -7,10 +7,10 @@ on a full cache, which only wastes memory. Caches of one span take their layers 
 import math
 
 from attrs import frozen
-from stepcheck_spec.cache_records import Cache, CacheKind
 
 from stepcheck_reference.torch.architecture import ModelConfig
 from stepcheck_reference.torch.errors import ModelError
+from stepcheck_spec.cache_records import Cache, CacheKind
 from stepcheck_spec.records import Config
 
 

@@ -15,12 +15,12 @@ from typing import NamedTuple, Self
 
 import torch
 from attrs import evolve, frozen
-from stepcheck_spec.cache_records import Cache, CacheKind
 
 from stepcheck_reference.torch.architecture import ModelConfig
 from stepcheck_reference.torch.errors import FitError
 from stepcheck_reference.torch.graphs import MAX_TOKENS
 from stepcheck_reference.torch.pool import GIB
+from stepcheck_spec.cache_records import Cache, CacheKind
 from stepcheck_spec.records import Config
 
 

@@ -6,7 +6,6 @@ import shlex
 
 import pytest
 from attrs import evolve
-from stepcheck_spec.cache_records import Cache, Table
 
 from benchmarks.faults import CATALOGUE
 from benchmarks.faults.notation import ask, case
@@ -31,6 +30,7 @@ from stepcheck.search.pipeline import run_suite
 from stepcheck.search.settings import Settings
 from stepcheck.search.shared_jobs import SharedJobs
 from stepcheck_adapters.reference import PhasedReference, Reference, StaticReference
+from stepcheck_spec.cache_records import Cache, Table
 from stepcheck_spec.events import Ran
 from stepcheck_spec.profile import Known
 from stepcheck_spec.records import Feature

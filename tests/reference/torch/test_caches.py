@@ -3,9 +3,9 @@
 import pytest
 import torch
 from attrs import evolve
-from stepcheck_spec.cache_records import Cache, State, Table
 
 from stepcheck_reference.torch import ModelError, TorchExecutor, random_model
+from stepcheck_spec.cache_records import Cache, State, Table
 from stepcheck_spec.records import Batch, Row
 from tests.reference.torch.support import TIGHT, Watched, small_model
 

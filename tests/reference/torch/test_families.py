@@ -5,10 +5,10 @@ import copy
 import pytest
 import torch
 from attrs import evolve
-from stepcheck_spec.cache_records import Cache
 
 from stepcheck_reference import Mixed, Scheduler
 from stepcheck_reference.torch import load_model
+from stepcheck_spec.cache_records import Cache
 from tests.reference.torch.checkpoints import GEMMA, YARN, edit, greedy, load_peer, save
 from tests.reference.torch.support import TIGHT, Watched, serve, workload
 

@@ -1,17 +1,18 @@
-"""The defects of vLLM's scheduler. docs/reference/findings.md traces each to its cause."""
-
-from attrs import evolve
+"""The defects that need only full attention."""
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
 from stepcheck_adapters.patches import Patch, patching
-from stepcheck_spec.engine import Engine, Executor
+from stepcheck_adapters.vllm.known.common import SCHEDULE, STALLED, demanding
 from stepcheck_spec.profile import Known
-from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario
 
 
 def _preempts_by_priority_with_a_cache(scenario: Scenario) -> bool:
-    return scenario.config.priority and scenario.config.prefix_cache and outgrows_the_pool(scenario)
+    return (
+        scenario.config.priority
+        and scenario.config.prefix_cache
+        and (bool(scenario.config.caches) or outgrows_the_pool(scenario))
+    )
 
 
 def _threshold_cuts_padding(scenario: Scenario) -> bool:
@@ -37,34 +38,34 @@ def _model_is_longer_than_the_pool(scenario: Scenario) -> bool:
     return config.max_model_len > config.num_blocks * config.block_size
 
 
-_SCHEDULE = "vllm.v1.core.sched.scheduler:Scheduler.schedule"
 _WITHDRAWS_A_CHUNK = "req_to_new_blocks.pop(preempted_req_id)"
 _PADS = "and num_new_tokens == 1"
 _CAPS_AT_THE_MODEL_LENGTH = "- self.num_sampled_tokens_per_step,\n            )"
 
 _uncaches_a_withdrawn_chunk = patching(
     Patch(
-        _SCHEDULE,
+        SCHEDULE,
         _WITHDRAWS_A_CHUNK,
-        f"{_WITHDRAWS_A_CHUNK}; self.kv_cache_manager.evict_blocks(set("
-        "self.kv_cache_manager.get_block_ids(preempted_req_id)[0]"
-        "[preempted_req.num_computed_tokens // self.block_size:]))",
+        f"{_WITHDRAWS_A_CHUNK}; self.kv_cache_manager.evict_blocks({{block.block_id "
+        "for manager in self.kv_cache_manager.coordinator.single_type_managers "
+        "for block in manager.req_to_blocks[preempted_req_id]"
+        "[preempted_req.num_computed_tokens // manager.block_size:]})",
     )
 )
 _pads_within_the_threshold = patching(
     Patch(
-        _SCHEDULE,
+        SCHEDULE,
         _PADS,
         f"{_PADS} and not "
         "0 < self.scheduler_config.long_prefill_token_threshold <= self.num_spec_tokens",
     )
 )
 _pads_within_the_budget = patching(
-    Patch(_SCHEDULE, _PADS, f"{_PADS} and self.num_spec_tokens < self.max_num_scheduled_tokens")
+    Patch(SCHEDULE, _PADS, f"{_PADS} and self.num_spec_tokens < self.max_num_scheduled_tokens")
 )
 _schedules_no_less_than_nothing = patching(
     Patch(
-        _SCHEDULE,
+        SCHEDULE,
         _CAPS_AT_THE_MODEL_LENGTH,
         f"{_CAPS_AT_THE_MODEL_LENGTH}; num_new_tokens = max(num_new_tokens, 0)",
     )
@@ -91,17 +92,6 @@ _chunks_only_if_asked = patching(
         "self.long_prefill_token_threshold *= self.enable_chunked_prefill; return self",
     )
 )
-
-
-class _PromisesWhatThePoolHolds(Engine):
-    def __init__(self, config: Config, executor: Executor) -> None:
-        super().__init__(
-            self.fit(evolve(config, max_model_len=self.largest_request(config))), executor
-        )
-
-    @classmethod
-    def largest_request(cls, config: Config) -> int:
-        return min(super().largest_request(config), config.num_blocks * config.block_size)
 
 
 _THRESHOLD_CUTS_PADDING = "the long-prefill threshold cuts a row that was padded with drafts"
@@ -168,7 +158,8 @@ KNOWN = (
         "start-up counts the null block, and so accepts a pool that cannot hold max_model_len",
         defect("vllm-0.27.1-null-block-stall"),
         _model_is_longer_than_the_pool,
-        cure=_PromisesWhatThePoolHolds,
+        matching=STALLED,
+        cure=demanding(lambda config: 1),
         releases="vllm>=0.27.1,<0.29",
     ),
     Known(
