@@ -35,7 +35,7 @@ FAULTS = (
         [
             Edit(
                 CACHE,
-                "state.tokens(index * size, (index + 1) * size)",
+                "state.tokens(index * size, (index + 1) * size + ahead)",
                 "state.tokens(index * size, (index + 1) * size - 1)",
             )
         ],
@@ -58,7 +58,7 @@ FAULTS = (
         Reference,
         [
             Edit(
-                PLAN,
+                CACHE,
                 "tokens + drafts, state.blocks,",
                 "tokens + drafts, [block & 0xFF for block in state.blocks],",
             )

@@ -42,9 +42,10 @@ FAULTS = (
         [
             Edit(
                 PLAN,
-                "if (cost := self.cache.cost(state, prefix)) > self.cache.pool.free",
+                "if why := self.cache.shortage(state, prefix):",
                 "cost = state.length + sum(other.length for other in self.queues.running)\n"
-                "        if cost > self.config.num_blocks * self.config.block_size",
+                "        if cost > self.config.num_blocks * self.config.block_size:\n"
+                "            why = Exclusion(Reason.CACHE_CAPACITY, cost, self.cache.pool.free)",
             )
         ],
         {"no-crash"},
@@ -110,7 +111,7 @@ FAULTS = (
         "hash_omits_namespace",
         "Block hashes leave out the namespace.",
         Reference,
-        [Edit(CACHE, "repr(state.request.namespace).encode()", 'b""')],
+        [Edit(CACHE, "repr((salt, state.request.namespace)).encode()", 'b""')],
         {"kv-integrity"},
         case(ask((2, 3, 4), namespace="x"), ask((2, 3, 4), namespace="y"), prefix_cache=True),
         upstream="ggml-org/llama.cpp#26207",
@@ -123,8 +124,8 @@ FAULTS = (
         [
             Edit(
                 SCHEDULER,
-                "Engine.largest_request(self.config)",
-                "Engine.largest_request(evolve(self.config, num_blocks=2**31))",
+                "Engine.largest_request(config)",
+                "Engine.largest_request(evolve(config, num_blocks=2**31))",
             ),
             Edit(SCHEDULER, "from typing", "from attrs import evolve\nfrom typing"),
         ],

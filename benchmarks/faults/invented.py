@@ -34,7 +34,7 @@ FAULTS = (
         [
             Edit(
                 CACHE,
-                "hashes[-1] if hashes else _digest(repr(state.request.namespace).encode())",
+                "hashes[-1] if hashes else _digest(repr((salt, state.request.namespace)).encode())",
                 "repr((state.request.namespace, index)).encode()",
             )
         ],
@@ -53,7 +53,7 @@ FAULTS = (
         [
             Edit(
                 CACHE,
-                'array("q", state.tokens(index * size, (index + 1) * size))',
+                'array("q", state.tokens(index * size, (index + 1) * size + ahead))',
                 'array("B", [token & 0xFF for token in state.tokens(index * size, (index '
                 "+ 1) * size)])",
             )
@@ -68,7 +68,7 @@ FAULTS = (
         [
             Edit(
                 CACHE,
-                "state.tokens(index * size, (index + 1) * size)",
+                "state.tokens(index * size, (index + 1) * size + ahead)",
                 "sorted(state.tokens(index * size, (index + 1) * size))",
             )
         ],
@@ -170,7 +170,7 @@ FAULTS = (
         [
             Edit(
                 SCHEDULER,
-                "self._ended.clear()\n        self._queues = Queues(Cache(self.config))",
+                "self._ended.clear()\n        self._queues = _empty_queues(self.config)",
                 "pool = self._queues.cache.pool\n"
                 "        pool._empty += [pool._evict() for _ in tuple(pool._evictable)]",
             )
@@ -193,7 +193,7 @@ FAULTS = (
                 "if not self.idle:\n"
                 "            return False\n"
                 "        self._ended.clear()\n"
-                "        self._queues = Queues(Cache(self.config))",
+                "        self._queues = _empty_queues(self.config)",
                 "self._reclaim()\n"
                 "        pool = self._queues.cache.pool\n"
                 "        pool._empty += [pool._evict() for _ in tuple(pool._evictable)]",
@@ -284,9 +284,9 @@ FAULTS = (
         [
             Edit(
                 SCHEDULER,
-                "len(request.prompt) + request.max_tokens > Engine.largest_request(self.config)",
+                "len(request.prompt) + request.max_tokens > self._largest_request",
                 "len(self._queues.waiting) >= 64 or len(request.prompt) + "
-                "request.max_tokens > Engine.largest_request(self.config)",
+                "request.max_tokens > self._largest_request",
             )
         ],
         {"refusal"},
@@ -296,7 +296,7 @@ FAULTS = (
         "full_pool_blamed_on_budget",
         "A request that finds no blocks is said to lack budget.",
         Reference,
-        [Edit(PLAN, "Reason.CACHE_CAPACITY, needed=cost", "Reason.TOKEN_BUDGET, needed=cost")],
+        [Edit(CACHE, "Reason.CACHE_CAPACITY, needed=cost", "Reason.TOKEN_BUDGET, needed=cost")],
         {"exclusion-reason"},
         case(*[ask(3)] * 2, blocks=2),
     ),
@@ -432,8 +432,9 @@ FAULTS = (
             ),
             Edit(
                 PLAN,
-                "(cost := self.cache.cost(state, prefix)) > self.cache.pool.free",
-                "(cost := self.cache.cost(state, prefix)) > self.spare",
+                "if why := self.cache.shortage(state, prefix):",
+                "if (cost := self.cache.cost(state, prefix)) > self.spare:\n"
+                "            why = Exclusion(Reason.CACHE_CAPACITY, cost, self.spare)",
             ),
             Edit(
                 PLAN,

@@ -33,7 +33,7 @@ FAULTS = (
         "drafts_not_charged",
         "A decode costs one token, whatever its drafts.",
         Reference,
-        [Edit(PLAN, "self.budget -= size", "self.budget -= len(tokens)")],
+        [Edit(PLAN, "self.budget -= len(tokens) + len(drafts)", "self.budget -= len(tokens)")],
         {"token-budget"},
         case(ask(1, 6), ask(8), budget=4, draft_tokens=2, chunked_prefill=True),
         upstream="NVIDIA/TensorRT-LLM#16101",
@@ -66,7 +66,13 @@ FAULTS = (
         "no_slots_for_drafts",
         "Blocks are reserved for a row's own tokens, but not for its drafts.",
         Reference,
-        [Edit(PLAN, "reserve(state, start + size)", "reserve(state, start + len(tokens))")],
+        [
+            Edit(
+                CACHE,
+                "reserve(state, start + len(tokens) + len(drafts))",
+                "reserve(state, start + len(tokens))",
+            )
+        ],
         {"cache-capacity"},
         case(ask(3, 5), block_size=4, draft_tokens=2),
         upstream="vllm-project/vllm#42971",
@@ -199,7 +205,7 @@ FAULTS = (
         [
             Edit(
                 SCHEDULER,
-                "self._ended.clear()\n        self._queues = Queues(Cache(self.config))",
+                "self._ended.clear()\n        self._queues = _empty_queues(self.config)",
                 "pass",
             )
         ],
@@ -238,8 +244,8 @@ FAULTS = (
         [
             Edit(
                 SCHEDULER,
-                "Engine.largest_request(self.config)",
-                "min(self.config.max_model_len, self.config.num_blocks * self.config.block_size)",
+                "Engine.largest_request(config)",
+                "min(config.max_model_len, config.num_blocks * config.block_size)",
             )
         ],
         STARVED,

@@ -26,6 +26,8 @@ _ODDS_OF_ANOTHER_BLOCK_SIZE, _ODDS_OF_AN_OWN_POOL = 0.2, 0.15
 _ODDS_OF_THE_LEAST_POOL, _ODDS_OF_WHOLE_BLOCKS = 0.25, 0.3
 _ODDS_OF_A_SECOND = 0.15
 _MOST_CACHES = 4
+_LEAST_SPAN = 2
+"""A token that attends only to itself needs no cache."""
 
 
 class CacheSupport(Support):
@@ -55,7 +57,7 @@ class CacheSupport(Support):
         caches = scenario.config.caches
         for at, cache in enumerate(caches):
             plainer = [evolve(cache, block_size=None), evolve(cache, num_blocks=None)]
-            plainer += [evolve(cache, span=span) for span in lower(cache.span or 0, 1)]
+            plainer += [evolve(cache, span=span) for span in lower(cache.span or 0, _LEAST_SPAN)]
             plainer += [evolve(cache, num_blocks=size) for size in lower(cache.num_blocks or 0, 1)]
             for each in plainer:
                 yield with_config(scenario, caches=(*caches[:at], each, *caches[at + 1 :]))
@@ -88,7 +90,9 @@ def with_caches(config: Config, caches: Sequence[Cache], choices: Choices) -> Co
 def span_for(choices: Choices, config: Config) -> int:
     """Near the edge of a block, and mostly short enough for a request to outgrow."""
     blocks = choices.smallish(1, config.max_model_len // config.block_size)
-    return max(1, choices.pick((choices.near(blocks * config.block_size), choices.between(1, 4))))
+    return max(
+        _LEAST_SPAN, choices.pick((choices.near(blocks * config.block_size), choices.between(1, 4)))
+    )
 
 
 def _varied(cache: Cache, choices: Choices, config: Config) -> Cache:

@@ -76,4 +76,6 @@ def _merge(steps: list[Message]) -> Message:
     lists = "outputs", "free_blocks", "excluded_as_before_except"
     merged = {key: [each for step in steps for each in step.get(key, ())] for key in lists}
     excluded = {id: why for step in steps for id, why in step.get("excluded", {}).items()}
+    if pools := [*zip(*(step.get("own_free_blocks", ()) for step in steps), strict=True)]:
+        merged["own_free_blocks"] = [[free for rank in pool for free in rank] for pool in pools]
     return {"event": "stepped", **merged, "excluded": excluded}

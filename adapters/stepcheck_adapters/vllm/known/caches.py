@@ -62,13 +62,27 @@ _crosses_one_edge_at_most = patching(
         f"{SCHEDULER}._mamba_block_aligned_split",
         "return num_new_tokens",
         "return min(num_new_tokens, self.cache_config.mamba_block_size)",
-    )
+    ),
+    Patch(
+        SCHEDULE,
+        "and num_new_tokens == 1",
+        "and num_new_tokens == 1 and not (self.need_mamba_block_aligned_split and "
+        "self.num_spec_tokens >= self.cache_config.mamba_block_size)",
+    ),
 )
 _pads_only_after_a_state = patching(
     Patch(
         SCHEDULE,
         "(scheduled_running_reqs or num_computed_tokens > 0)",
         "(scheduled_running_reqs and not self.has_mamba_layers or num_computed_tokens > 0)",
+    )
+)
+_waits_before_it_preempts_itself = patching(
+    Patch(
+        SCHEDULE,
+        "if not self._request_blocks_can_be_freed(preempted_req):",
+        "if not self._request_blocks_can_be_freed(preempted_req) or (self.has_mamba_layers and "
+        "len(self.running) == 1 and request.num_in_flight_tokens):",
     )
 )
 _waits_for_its_drafts = patching(
@@ -113,6 +127,15 @@ KNOWN = (
         lambda scenario: _lookahead_blocks(scenario.config) > 0,
         matching=STALLED,
         cure=demanding(_lookahead_blocks),
+        releases=_SINCE,
+    ),
+    Known(
+        "progress",
+        "a request preempts itself for want of the states that its batches in flight hold",
+        defect("vllm-0.35.0-state-in-flight-livelock"),
+        lambda scenario: bool(scenario.config.overlap and _cached_states(scenario.config)),
+        matching=STALLED,
+        cure=_waits_before_it_preempts_itself,
         releases=_SINCE,
     ),
     Known(
