@@ -26,6 +26,8 @@ class _Found(BaseException):
 @define
 class Hunt(Listener):
     wanted: Callable[[Finding], bool]
+    watch: Callable[[int], object]
+    """It is told after each scenario how many have been played."""
     finding: Finding | None = None
     scenarios: int = 0
     cpu_seconds: float = 0
@@ -33,6 +35,7 @@ class Hunt(Listener):
 
     def played(self) -> None:
         self.scenarios += 1
+        self.watch(self.scenarios)
         if self.finding:
             raise _Found
 
@@ -49,9 +52,10 @@ def hunt(
     seconds: float | None = None,
     wanted: Callable[[Finding], bool] = lambda finding: True,
     draw: Callable[[Target], Scenario] | None = None,
+    watch: Callable[[int], object] = lambda scenarios: None,
 ) -> Hunt:
     """Run the suite's own searches or, given `draw`, play whatever that draws."""
-    result, target = Hunt(wanted), Target(engine.__name__, engine)
+    result, target = Hunt(wanted, watch), Target(engine.__name__, engine)
     settings = Settings(seed=seed, scenarios=scenarios or 3200, seconds=seconds, corpus=False)
     before = cpu_time()
     with Sandbox(engine) as sandbox, suppress(_Found, Spent):
