@@ -17,8 +17,18 @@ from stepcheck_adapters import stdio
 from stepcheck_adapters.stdio import messages
 from stepcheck_adapters.stdio.wire import PROTOCOL
 from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.features.transfers.notices import Synced
 from stepcheck_spec.plain import later_switches
-from stepcheck_spec.records import Batch, Config, Exclusion, Request, Sampled, Scalar, Step
+from stepcheck_spec.records import (
+    Batch,
+    Config,
+    Exclusion,
+    Request,
+    Sampled,
+    Scalar,
+    Step,
+    Transfer,
+)
 from stepcheck_spec.scenario import Scenario
 
 Schema = dict[str, Any]
@@ -112,6 +122,9 @@ def _from_suite(suite: _Side) -> Iterator[Schema]:
         yield line
     yield suite.line("reply", "run", results=suite.value(tuple[Sampled, ...]))
     yield suite.line("reply", "collective")
+    yield suite.line("reply", "transfer", number=suite.value(int))
+    yield suite.line("reply", "poll", ok=suite.value(bool | None))
+    yield suite.line("reply", "synced")
 
 
 def _from_engine(engine: _Side) -> Iterator[Schema]:
@@ -132,6 +145,9 @@ def _from_engine(engine: _Side) -> Iterator[Schema]:
         yield {"type": "object", "required": ["reply", key], "properties": properties}
     yield engine.line("call", "run", Batch)
     yield engine.line("call", "collective", messages.Collective)
+    yield engine.line("call", "transfer", Transfer)
+    yield engine.line("call", "poll", messages.Poll)
+    yield engine.line("call", "synced", Synced)
 
 
 def current_schema() -> str:

@@ -7,6 +7,7 @@ from attrs import define, evolve, field
 from stepcheck_adapters.lockstep import Lockstep
 from stepcheck_reference import Collective, Mixed, Phased, Policy, Scheduler, Static
 from stepcheck_reference.pause import Pause
+from stepcheck_reference.router import Router
 from stepcheck_reference.votes import Quorum
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Profile
@@ -16,7 +17,7 @@ _UNDER_EVERY_POLICY = frozenset(
     {
         *("fcfs", "priority-order", "prefix-reuse", "no-lost-hit", "no-needless-row"),
         *("no-skipped-request", "no-stale-drafts", "table-width", "no-token-after-abort"),
-        *("no-growth", "draft-kv", "window-release"),
+        *("no-growth", "draft-kv", "window-release", "encode-once"),
     }
 )
 
@@ -46,20 +47,36 @@ class Reference(Engine):
             Feature.LOCAL_ATTENTION,
             Feature.RECURRENT_STATE,
             Feature.DRAFTER_CACHE,
+            Feature.MEDIA,
+            Feature.OFFLOAD,
+            Feature.DISAGGREGATION,
         },
         promises=_UNDER_EVERY_POLICY | {"decode-first", "work-conserving", "bounded-wait"},
     )
 
+    @classmethod
+    def fit(cls, config: Config) -> Config:
+        """KV moves into the prefix cache."""
+        return evolve(config, prefix_cache=True) if config.moves_kv else config
+
     def __init__(self, config: Config, executor: Executor) -> None:
         super().__init__(config, executor)
         self.lockstep = Lockstep(config.ranks, executor)
-        self.schedulers = [
-            Scheduler(
-                config, executor, policy=self.policy(), rank=rank, group=self.lockstep.group(rank)
+        self.schedulers: list[Scheduler] = []
+        for rank in range(config.ranks):
+            group = None if config.prefill_ranks else self.lockstep.group(rank)
+            self.schedulers.append(
+                Scheduler(
+                    config,
+                    executor,
+                    policy=self.policy(),
+                    rank=rank,
+                    group=group,
+                    peers=self.schedulers,
+                )
             )
-            for rank in range(config.ranks)
-        ]
         self._pauses: list[Pause] = []
+        self._router = Router(self.schedulers, executor) if config.prefill_ranks else None
 
     def policy(self) -> Policy:
         """A new policy, for one rank. Override it to put your own under the suite."""
@@ -71,18 +88,22 @@ class Reference(Engine):
         return self._pauses or self.schedulers
 
     def submit(self, request: Request) -> None:
-        self._ranks[request.rank].submit(request)
+        (self._router or self._ranks[request.rank]).submit(request)
 
     def abort(self, request_id: str) -> None:
-        for rank in self._ranks:
+        for rank in [self._router] if self._router else self._ranks:
             rank.abort(request_id)
 
     def reset_cache(self) -> bool:
+        if any(scheduler.is_copying for scheduler in self.schedulers):
+            return False
         if not all(scheduler.idle for scheduler in self.schedulers):
             return False
         return all(scheduler.reset_cache() for scheduler in self.schedulers)
 
     def pause(self, mode: str) -> bool:
+        if self.config.moves_kv:
+            return False
         self._pauses = [Pause(scheduler, PauseMode(mode)) for scheduler in self.schedulers]
         return True
 
@@ -92,6 +113,8 @@ class Reference(Engine):
         self._pauses = []
 
     def step(self) -> Step:
+        if self._router:
+            return _merge(self._router.step())
         results = self.lockstep.run([rank.step for rank in self._ranks])
         steps = [step for step in results if step is not None]
         if len(steps) < len(results):  # The ranks fell out of lockstep, as the executor has seen.
@@ -99,11 +122,15 @@ class Reference(Engine):
         return steps[0] if len(steps) == 1 else _merge(steps)
 
 
+_WITHOUT_TRANSFERS = Reference.profile.features - {Feature.OFFLOAD, Feature.DISAGGREGATION}
+
+
 class PhasedReference(Reference):
     """Prefill steps and decode steps, chosen by vote."""
 
     profile = evolve(
         Reference.profile,
+        features=_WITHOUT_TRANSFERS,
         promises=_UNDER_EVERY_POLICY | {"single-phase"},
         options={
             "all_interval": (1, 2, 3, 5),
@@ -134,6 +161,7 @@ class StaticReference(Reference):
 
     profile = evolve(
         Reference.profile,
+        features=_WITHOUT_TRANSFERS,
         promises=_UNDER_EVERY_POLICY | {"decode-first"},
         waivers={"continuous-admission": "nobody joins a static batch until all of it has ended"},
     )

@@ -35,8 +35,8 @@ FAULTS = (
         [
             Edit(
                 CACHE,
-                "state.tokens(index * size, (index + 1) * size + ahead)",
-                "state.tokens(index * size, (index + 1) * size - 1)",
+                "state.identity(index * size, (index + 1) * size + ahead)",
+                "state.identity(index * size, (index + 1) * size - 1)",
             )
         ],
         {"kv-integrity"},
@@ -219,7 +219,8 @@ FAULTS = (
         [
             Edit(
                 ADAPTER,
-                "for rank in self._ranks:\n            rank.abort",
+                "for rank in [self._router] if self._router else self._ranks:\n            "
+                "rank.abort",
                 "self._ranks[0].abort",
             )
         ],

@@ -53,8 +53,8 @@ FAULTS = (
         [
             Edit(
                 CACHE,
-                'array("q", state.tokens(index * size, (index + 1) * size + ahead))',
-                'array("B", [token & 0xFF for token in state.tokens(index * size, (index '
+                'array("q", state.identity(index * size, (index + 1) * size + ahead))',
+                'array("B", [token & 0xFF for token in state.identity(index * size, (index '
                 "+ 1) * size)])",
             )
         ],
@@ -68,8 +68,8 @@ FAULTS = (
         [
             Edit(
                 CACHE,
-                "state.tokens(index * size, (index + 1) * size + ahead)",
-                "sorted(state.tokens(index * size, (index + 1) * size))",
+                "state.identity(index * size, (index + 1) * size + ahead)",
+                "sorted(state.identity(index * size, (index + 1) * size))",
             )
         ],
         {"kv-integrity"},
@@ -170,7 +170,8 @@ FAULTS = (
         [
             Edit(
                 SCHEDULER,
-                "self._ended.clear()\n        self._queues = _empty_queues(self.config)",
+                "self._ended.clear()\n        self._queues = Queues(self._empty_cache(), "
+                "self._queues.encoder)",
                 "pool = self._queues.cache.pool\n"
                 "        pool._empty += [pool._evict() for _ in tuple(pool._evictable)]",
             )
@@ -193,7 +194,7 @@ FAULTS = (
                 "if not self.idle:\n"
                 "            return False\n"
                 "        self._ended.clear()\n"
-                "        self._queues = _empty_queues(self.config)",
+                "        self._queues = Queues(self._empty_cache(), self._queues.encoder)",
                 "self._reclaim()\n"
                 "        pool = self._queues.cache.pool\n"
                 "        pool._empty += [pool._evict() for _ in tuple(pool._evictable)]",

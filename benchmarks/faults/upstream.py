@@ -205,7 +205,8 @@ FAULTS = (
         [
             Edit(
                 SCHEDULER,
-                "self._ended.clear()\n        self._queues = _empty_queues(self.config)",
+                "self._ended.clear()\n        self._queues = Queues(self._empty_cache(), "
+                "self._queues.encoder)",
                 "pass",
             )
         ],
@@ -290,7 +291,7 @@ FAULTS = (
         "idle_rank_skips_forward",
         "A rank with an empty plan runs no placeholder.",
         Reference,
-        [Edit(SCHEDULER, "self.rank, kind))", "self.rank, kind)) if plan.rows else ()")],
+        [Edit(SCHEDULER, "encodes=encodes))", "encodes=encodes)) if plan.rows else ()")],
         {"dp-lockstep"},
         case(ask(1), ranks=2),
         upstream="vllm-project/vllm#51984",

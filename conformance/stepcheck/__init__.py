@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from stepcheck_spec.engine import Engine as Engine
     from stepcheck_spec.engine import Executor as Executor
     from stepcheck_spec.errors import AdapterError as AdapterError
+    from stepcheck_spec.media_records import Item as Item
     from stepcheck_spec.profile import Known as Known
     from stepcheck_spec.profile import Profile as Profile
     from stepcheck_spec.records import Batch as Batch
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from stepcheck_spec.records import Row as Row
     from stepcheck_spec.records import Sampled as Sampled
     from stepcheck_spec.records import Step as Step
+    from stepcheck_spec.records import Transfer as Transfer
     from stepcheck_spec.records import Vote as Vote
     from stepcheck_spec.rules.own import Rule as Rule
     from stepcheck_spec.scenario import Scenario as Scenario
@@ -45,11 +47,12 @@ else:
         "stepcheck_spec.cache_records": "Cache State Table",
         "stepcheck_spec.engine": "Engine Executor",
         "stepcheck_spec.errors": "AdapterError",
+        "stepcheck_spec.media_records": "Item",
         "stepcheck_spec.rules.own": "Rule",
         "stepcheck_spec.profile": "Known Profile",
         "stepcheck_spec.records": (
             "Batch Config Counters Exclusion Feature Finish Kind Output Request Row Sampled Step "
-            "Vote"
+            "Transfer Vote"
         ),
         "stepcheck_spec.scenario": "Scenario ScriptedRequest",
     }

@@ -16,6 +16,10 @@ class Cache:
         self.prefix_cache = config.prefix_cache
         self.pool = BlockPool(config.num_blocks)
 
+    @property
+    def is_copying(self) -> bool:
+        return False
+
     def free_blocks(self) -> tuple[int, tuple[int, ...]]:
         """In the config's pool, and in each that a cache has to itself."""
         return self.pool.free, ()
@@ -97,7 +101,7 @@ def extend_hashes(
     """KV depends on all that came before, so each hash covers the last, and the namespace."""
     for index in range(len(hashes), count):
         parent = hashes[-1] if hashes else _digest(repr((salt, state.request.namespace)).encode())
-        tokens = array("q", state.tokens(index * size, (index + 1) * size + ahead))
+        tokens = array("q", state.identity(index * size, (index + 1) * size + ahead))
         hashes.append(_digest(parent + tokens.tobytes()))
 
 

@@ -26,6 +26,7 @@ class Plan:
         self.config = config
         self.queues = queues
         self.cache = queues.cache
+        self.encoder = queues.encoder
         self.executor = executor
         self.budget = config.max_batch_tokens
         self.rows: dict[RequestState, Row] = {}
@@ -95,8 +96,11 @@ class Plan:
         if len(self.queues.running) == self.config.max_batch_requests:
             return Exclusion(Reason.REQUEST_LIMIT, needed=1, available=0)
         prefix: Any = self.cache.lookup(state)  # Only the cache knows what is in it.
-        if why := self._over_budget(state.length - self.cache.covered(prefix)):
+        start = self.cache.covered(prefix)
+        if why := self._over_budget(state.length - start):
             return why
+        if self.encoder.obstacle or self._chunk_end(state, start, state.length) == start:
+            return self.encoder.obstacle
         if why := self.cache.shortage(state, prefix):
             return why
         self.queues.admit(state, prefix)
@@ -106,10 +110,18 @@ class Plan:
         remaining = state.prefill_end - state.computed
         if why := self._over_budget(remaining):
             return why
-        end = state.computed + min(remaining, self.budget)
+        end = self._chunk_end(state, state.computed, state.prefill_end)
+        if end == state.computed:
+            return self.encoder.obstacle
+        if state.request.media:
+            self.encoder.take(state, state.computed, end)
         self._add_row(state, state.tokens(state.computed, end))
         self.has_prefill = True
         return None
+
+    def _chunk_end(self, state: RequestState, start: int, last: int) -> int:
+        end = start + min(last - start, self.budget)
+        return self.encoder.reach(state, start, end) if state.request.media else end
 
     def _over_budget(self, remaining: int) -> Exclusion | None:
         needed = 1 if self.config.chunked_prefill else remaining

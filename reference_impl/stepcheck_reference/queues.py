@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Any, TypeAlias
 
 from stepcheck_reference.cache import Cache
+from stepcheck_reference.encoder import Encoder
 from stepcheck_reference.hybrid import HybridCache
 from stepcheck_reference.state import RequestState
 
@@ -16,8 +17,9 @@ _place = attrgetter("place")
 class Queues:
     """Both queues have the most urgent first. Running does not mean being in every batch."""
 
-    def __init__(self, cache: AnyCache) -> None:
+    def __init__(self, cache: AnyCache, encoder: Encoder) -> None:
         self.cache = cache
+        self.encoder = encoder
         self.waiting: list[RequestState] = []
         self.running: list[RequestState] = []
 

@@ -6,12 +6,14 @@ from itertools import count
 from typing import NamedTuple
 
 from stepcheck_reference.cache import Cache
+from stepcheck_reference.encoder import Encoder
 from stepcheck_reference.hybrid import HybridCache
 from stepcheck_reference.order import Order, by_priority, first_come
 from stepcheck_reference.plan import Plan
 from stepcheck_reference.policies import Mixed, Policy
-from stepcheck_reference.queues import Queues
+from stepcheck_reference.queues import AnyCache, Queues
 from stepcheck_reference.state import RequestState
+from stepcheck_reference.tiered_cache import TieredCache
 from stepcheck_reference.votes import Alone, Collective
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.records import (
@@ -35,10 +37,6 @@ class Launch(NamedTuple):
     """Who waits for which row. Not by id, which a client may use again after an abort."""
 
 
-def _empty_queues(config: Config) -> Queues:
-    return Queues(HybridCache(config) if config.caches else Cache(config))
-
-
 class Scheduler:
     """Continuous batching: the batch is chosen afresh at every step."""
 
@@ -51,8 +49,10 @@ class Scheduler:
         order: Order | None = None,
         rank: int = 0,
         group: Collective | None = None,
+        peers: Sequence["Scheduler"] = (),
     ) -> None:
-        if config.ranks > 1 and group is None:
+        """With `prefill_ranks`, `peers` are all the ranks, and there is no group."""
+        if config.ranks > 1 and group is None and not config.prefill_ranks:
             raise ValueError(f"a scheduler that is one of {config.ranks} ranks needs a group")
         self.config = config
         self.executor = executor
@@ -60,7 +60,8 @@ class Scheduler:
         self.order = order or (by_priority if config.priority else first_come)
         self.rank = rank
         self.group = group or Alone()
-        self._queues = _empty_queues(config)
+        self._all_ranks = peers
+        self._queues = Queues(self._empty_cache(), Encoder(config))
         self._largest_request = Engine.largest_request(config)
         self._arrivals = count()
         self._open: dict[str, RequestState] = {}
@@ -73,11 +74,20 @@ class Scheduler:
         """Whether every request has ended, and its client has been told."""
         return not self._open and not self._outputs
 
+    @property
+    def is_copying(self) -> bool:
+        return self._queues.cache.is_copying
+
+    def fits(self, request: Request) -> bool:
+        if len(request.prompt) + request.max_tokens > self._largest_request:
+            return False
+        return self._queues.encoder.can_serve(request)
+
     def submit(self, request: Request) -> None:
         """Queue a request. One that could never fit is refused, or it would block the queue."""
         if request.id in self._open:
             raise ValueError(f"request {request.id!r} is already open")
-        if len(request.prompt) + request.max_tokens > self._largest_request:
+        if not self.fits(request):
             self._outputs.append(Output(request.id, finish=Finish.REJECTED))
             return
         place = self.order(request), next(self._arrivals)
@@ -98,10 +108,13 @@ class Scheduler:
 
     def reset_cache(self) -> bool:
         """Forget all KV, as new weights require. Only an idle scheduler agrees to."""
+        if self.is_copying:  # It would bring old KV back.
+            return False
         if not self.idle:
             return False
         self._ended.clear()
-        self._queues = _empty_queues(self.config)
+        self._queues = Queues(self._empty_cache(), self._queues.encoder)
+        self._queues.encoder.forget()
         return True
 
     def take_over(self, previous: "Scheduler") -> None:
@@ -127,6 +140,14 @@ class Scheduler:
             self._apply(oldest)
         return self._conclude({})
 
+    def _empty_cache(self) -> AnyCache:
+        config, peers = self.config, self._all_ranks
+        if config.moves_kv:
+            return TieredCache(
+                config, self.executor, self.rank, lambda at: peers[at]._queues.cache.pool
+            )
+        return HybridCache(config) if config.caches else Cache(config)
+
     def _conclude(self, excluded: dict[str, Exclusion]) -> Step:
         outputs, self._outputs = tuple(self._outputs), []
         free, own = self._queues.cache.free_blocks()
@@ -138,10 +159,12 @@ class Scheduler:
             self._queues.remove(state)
         self._ended.clear()
         self._queues.cache.begin_step(self._queues.running)
+        self._queues.encoder.begin_step(self._queues.running)
 
     def _execute(self, plan: Plan, kind: Kind) -> Launch:
         """Launch the batch, and read nothing: reading a result would wait for it."""
-        results = self.executor.run(Batch(tuple(plan.rows.values()), self.rank, kind))
+        rows, drops, encodes = tuple(plan.rows.values()), plan.encoder.drops, plan.encoder.encodes
+        results = self.executor.run(Batch(rows, self.rank, kind, drops=drops, encodes=encodes))
         # What the model samples after part of a prefill is of no use: that token is known.
         takers = {row: state for row, state in enumerate(plan.rows) if state.decoding}
         for row, state in takers.items():

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
+from stepcheck_spec.media_records import as_seen
 from stepcheck_spec.records import Finish, Output, Request, Sampled
 
 
@@ -60,6 +61,11 @@ class RequestState:
         prompt = self.request.prompt
         output = self.output[max(start - len(prompt), 0) : max(end - len(prompt), 0)]
         return prompt[start:end] + tuple(output)
+
+    def identity(self, start: int, end: int) -> Sequence[int]:
+        """The same as KV depends on it. Two pictures have equal tokens, and must not share KV."""
+        media = [evolve(item, offset=item.offset - start) for item in self.request.media]
+        return as_seen(self.tokens(start, end), media)
 
     def accept(self, sampled: Sampled) -> Output:
         """Take the result of its oldest row in flight, up to the token that ends it."""

@@ -12,11 +12,13 @@ from stepcheck_spec.events import (
     Crashed,
     Entered,
     Event,
+    Notice,
     Ran,
     Stepped,
     Submitted,
 )
-from stepcheck_spec.features.catalogue import AMENDED_RULES, AMENDMENTS
+from stepcheck_spec.features.catalogue import AMENDED_RULES, AMENDMENTS, suspended
+from stepcheck_spec.features.meaning import POLICIES
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config
@@ -83,6 +85,9 @@ class Checker:
             case Action():
                 ledger.act(event)
                 self._judge("on_action", event)
+            case Notice():
+                ledger.note(event)
+                self._judge("on_notice", event)
             case Entered():
                 self._judge("on_collective", event)
             case Crashed():
@@ -128,8 +133,11 @@ def _rules_for(config: Config, profile: Profile) -> tuple[type[Rule], ...]:
     rules = (*CORE, *(rule for rule in POLICY if rule.id in profile.promises))
     amended = [rule for rule in AMENDED_RULES if rule.applies(config)]
     replaced = {rule.id for rule in amended if rule.replaces}
+    idle = suspended(config)
     chosen: list[type[Rule]] = []
     for rule in rules:
+        if rule.id in idle or (POLICIES in idle and rule in POLICY):
+            continue
         chosen += [rule] if rule.id not in replaced and rule.applies(config) else []
         chosen += [each for each in amended if each.id == rule.id]
     return tuple(chosen)

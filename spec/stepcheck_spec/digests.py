@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from stepcheck_spec.media_records import Item, as_seen
+
 if TYPE_CHECKING:
     Digests: TypeAlias = array[int]
 else:
@@ -57,8 +59,9 @@ def chain(digest: int, position: int, tokens: Sequence[int]) -> Digests:
     return array("Q", [digest := extend(digest, at, token) for at, token in placed])
 
 
-def of_prompt(namespace: str | None, prompt: Sequence[int]) -> Digests:
+def of_prompt(namespace: str | None, prompt: Sequence[int], media: Sequence[Item] = ()) -> Digests:
     """The digest after each token of a prompt."""
+    prompt = as_seen(prompt, media)
     if len(prompt) < _WORTH_NUMPY:
         return chain(origin(namespace), 0, prompt)
     terms = _term(np.arange(len(prompt), dtype=np.uint64), np.asarray(array("Q", prompt)))

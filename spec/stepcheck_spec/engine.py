@@ -7,7 +7,7 @@ from stepcheck_spec.census import census
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.pools import Pools
 from stepcheck_spec.profile import Profile
-from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
+from stepcheck_spec.records import Batch, Config, Request, Sampled, Step, Transfer
 
 
 class Executor:
@@ -19,6 +19,17 @@ class Executor:
 
     def collective(self, rank: int, name: str) -> None:
         """Note a collective that a rank entered. It never waits for another rank."""
+
+    def transfer(self, transfer: Transfer) -> int:
+        """Start a copy or a message, and return its number. They count from 0."""
+        raise NotImplementedError
+
+    def poll(self, number: int, *, wait: bool = False) -> bool | None:
+        """Whether a transfer has succeeded, or None while it is in flight."""
+        raise NotImplementedError
+
+    def synced(self, rank: int, running: int = 0) -> None:
+        """Note that the host has waited for all of a rank's batches but the last `running`."""
 
     def newest_token(self, results: Sequence[Sampled], row: int) -> int:
         """The token to put in a later row, for the last one that `results[row]` holds.

@@ -57,6 +57,17 @@ class Action:
 
 
 @frozen
+class Notice:
+    """Something other than a batch has passed between the engine and the executor.
+
+    Each feature defines its own.
+    """
+
+    name: ClassVar[str]
+    """What a recording calls the event. A project's own rule hears it in `on_NAME`."""
+
+
+@frozen
 class Ran:
     """A rank launched a forward pass."""
 
@@ -92,4 +103,4 @@ class Crashed:
     traceback: str = ""
 
 
-Event: TypeAlias = Submitted | Aborted | Action | Ran | Entered | Stepped | Crashed
+Event: TypeAlias = Submitted | Aborted | Action | Notice | Ran | Entered | Stepped | Crashed

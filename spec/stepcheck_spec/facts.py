@@ -28,6 +28,8 @@ class TrackedRequest:
     """Its full length, in blocks."""
     last: bool
     """It is the suite's last request, which looks for hidden leaks."""
+    homes: tuple[int, ...]
+    """The ranks on which it may run, and hold blocks."""
     stop_tokens: frozenset[int] = frozenset()
     """Any of these ends it."""
     furthest: int = 0
@@ -52,6 +54,10 @@ class TrackedRequest:
     @property
     def prefilled(self) -> bool:
         return self.furthest >= len(self.request.prompt)
+
+    def has_an_item_across(self, position: int) -> bool:
+        """An engine need not give a hit that ends there."""
+        return any(item.offset < position < item.end for item in self.request.media)
 
     @property
     def tokens_left(self) -> int:

@@ -17,7 +17,7 @@ class History:
 
     def __init__(self, request: Request) -> None:
         self.tokens = list(request.prompt)
-        self.digests = digests.of_prompt(request.namespace, request.prompt)
+        self.digests = digests.of_prompt(request.namespace, request.prompt, request.media)
         self.settled = len(request.prompt)
         """The prompt and the reported tokens, which nothing can replace."""
         self._origin = digests.origin(request.namespace)

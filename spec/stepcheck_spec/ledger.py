@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from stepcheck_spec.events import Action
+from stepcheck_spec.events import Action, Notice
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep, Rank, Report, TrackedRequest
 from stepcheck_spec.history import History
 from stepcheck_spec.records import Batch, Config, Feature, Kind, Output, Request, Row, Sampled, Step
@@ -34,8 +34,15 @@ class Amendment:
     def on_action(self, action: Action) -> None:
         """The engine has answered an action, of this feature or of another."""
 
+    def on_notice(self, notice: Notice) -> None:
+        """The engine has dealt with the executor, other than by a batch."""
+
     def on_step(self, step: Step) -> None:
         """The engine has returned from a step."""
+
+    def may_bind(self, rank: Rank) -> bool:
+        """Whether a limit of the feature's own could now keep a rank's requests waiting."""
+        return False
 
 
 AnyAmendment = TypeVar("AnyAmendment", bound=Amendment)
@@ -68,6 +75,8 @@ class Ledger:
         """The features that now allow the whole engine to stand still. Such a step is *held*."""
         self.splits_prompts = config.chunked_prefill
         """Whether a row may stop before the end of its prompt."""
+        self.troubled_at = -1
+        """The latest step in which something happened that may make an open request fail."""
         self._moving_since = 0
         """The first step after the last one that was held."""
         self._ended: deque[tuple[int, int, TrackedRequest]] = deque()
@@ -88,6 +97,22 @@ class Ledger:
     def steps_since(self, step: int) -> int:
         """How long the engine has had since a step. Every such count starts again after a hold."""
         return 0 if self.holds else self.step - max(step, self._moving_since)
+
+    def has_another_limit(self, rank: Rank) -> bool:
+        """Whether something other than the budget, the seats and the pool may bind there."""
+        return any(amendment.may_bind(rank) for amendment in self._amendments)
+
+    def may_fail(self, tracked: TrackedRequest) -> bool:
+        return self.troubled_at >= tracked.submitted_at
+
+    def hold(self, rank: Rank, holder: str, blocks: int) -> None:
+        """From now on so many more blocks may be in use."""
+        rank.holders[holder] = blocks
+        rank.holder_blocks += blocks
+
+    def let_go(self, rank: Rank, holder: str) -> None:
+        """They must be free again after `patience` quiet steps."""
+        self.lingering.append((self._quiet_steps + self.patience, rank, holder))
 
     def may_wait(self, tracked: TrackedRequest, runs_ahead: bool = False) -> bool:
         """Whether an open request may go without a row in this step, however much room there is.
@@ -115,19 +140,24 @@ class Ledger:
             fits=size <= self.largest_request,
             full_blocks=self.blocks_for(size + lookahead),
             last=last,
+            homes=(request.rank,),
         )
         rank = self.ranks[request.rank]
         self.submitted += 1
         self.requests[tracked.id] = self.open[tracked.id] = rank.open[tracked.id] = tracked
         for amendment in self._amendments:
             amendment.on_submit(tracked)
-        rank.holders[tracked.id] = tracked.full_blocks
-        rank.holder_blocks += tracked.full_blocks
+        for home in tracked.homes:
+            self.hold(self.ranks[home], tracked.id, tracked.full_blocks)
         return tracked
 
     def act(self, action: Action) -> None:
         for amendment in self._amendments:
             amendment.on_action(action)
+
+    def note(self, notice: Notice) -> None:
+        for amendment in self._amendments:
+            amendment.on_notice(notice)
 
     def abort(self, request_id: str) -> None:
         if tracked := self.requests.get(request_id):
@@ -143,7 +173,7 @@ class Ledger:
         for index, row in enumerate(batch.rows):
             ran.tokens += len(row.tokens)
             tracked, start = self.requests.get(row.request_id), row.start
-            if tracked is None or tracked.request.rank != batch.rank:
+            if tracked is None or batch.rank not in tracked.homes:
                 continue
             table, own, end = tracked.table, tracked.history.tokens, start + 1
             if (
@@ -284,6 +314,7 @@ class Ledger:
         )
         tracked.reach = 0
         del self.open[tracked.id], rank.open[tracked.id]
-        self.lingering.append((self._quiet_steps + self.patience, rank, tracked.id))
+        for home in tracked.homes:
+            self.let_go(self.ranks[home], tracked.id)
         self._ended.append((self.step, cost, tracked))
         self._remembered += cost

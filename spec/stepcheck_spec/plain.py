@@ -130,6 +130,8 @@ def _reader(kind: Any, strict: bool) -> Reader:
         return partial(_record, kind, readers, required, strict)
     if origin is UnionType and parts[1:] == (NoneType,):
         return partial(_optional, _reader(parts[0], strict))
+    if kind == int | str:
+        return lambda value, place: _exactly(str if type(value) is str else int, value, place)
     if origin is UnionType:
         return partial(_one_of, {part: _reader(part, strict) for part in parts})
     if origin is Mapping:

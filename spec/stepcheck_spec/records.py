@@ -26,6 +26,7 @@ from stepcheck_spec.converters import (
     truths,
 )
 from stepcheck_spec.fields import belongs_to, holds_parts_of
+from stepcheck_spec.media_records import Item
 
 Scalar: TypeAlias = bool | int | float | str | None
 Agreed: TypeAlias = Scalar | tuple[int, ...]
@@ -43,6 +44,7 @@ class Feature(StrEnum):
 
     ABORT = "abort"
     NAMESPACE = "namespace"
+    MEDIA = "media"
     STOP_TOKEN = "stop_token"
     SEVERAL_STOP_TOKENS = "several_stop_tokens"
     CHUNKED_PREFILL = "chunked_prefill"
@@ -62,6 +64,9 @@ class Feature(StrEnum):
     LOCAL_ATTENTION = "local_attention"
     RECURRENT_STATE = "recurrent_state"
     DRAFTER_CACHE = "drafter_cache"
+    OFFLOAD = "offload"
+    DISAGGREGATION = "disaggregation"
+    """Some ranks only prefill, and the others fetch the KV from them."""
 
 
 class Kind(StrEnum):
@@ -79,6 +84,8 @@ class Finish(StrEnum):
     LENGTH = "length"
     ABORTED = "aborted"
     REJECTED = "rejected"
+    FAILED = "failed"
+    """Its KV was lost on the way."""
 
 
 class PauseMode(StrEnum):
@@ -140,6 +147,28 @@ class Config:
         default=(), converter=sequence, kw_only=True, metadata=holds_parts_of(*CACHE_FEATURES)
     )
     """With none, there is one cache of full attention, which a row addresses by itself."""
+    encoder_budget: int = field(
+        default=0, validator=ge(0), kw_only=True, metadata=belongs_to(Feature.MEDIA)
+    )
+    """The sizes of the items that one batch may encode. 0 is no limit."""
+    encoder_cache: int = field(
+        default=0, validator=ge(0), kw_only=True, metadata=belongs_to(Feature.MEDIA)
+    )
+    """Those of the encodings that a rank may hold. 0 is no limit."""
+    whole_items: bool = field(default=False, kw_only=True, metadata=belongs_to(Feature.MEDIA))
+    """No row may stop within an item."""
+    host_blocks: int = field(
+        default=0, validator=ge(0), kw_only=True, metadata=belongs_to(Feature.OFFLOAD)
+    )
+    """The size of each rank's second tier."""
+    prefill_ranks: int = field(
+        default=0, validator=ge(0), kw_only=True, metadata=belongs_to(Feature.DISAGGREGATION)
+    )
+    """With any, the ranks are independent instances, of which so many of the first only prefill."""
+
+    @property
+    def moves_kv(self) -> bool:
+        return bool(self.host_blocks or self.prefill_ranks)
 
 
 @frozen
@@ -162,6 +191,14 @@ class Request:
         metadata=belongs_to(Feature.SEVERAL_STOP_TOKENS),
     )
     """Each of these ends it too, beside `stop_token` and those of the config."""
+    media: tuple[Item, ...] = field(
+        default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.MEDIA)
+    )
+    """In order, and apart."""
+    prefill_rank: int | None = field(
+        default=None, kw_only=True, metadata=belongs_to(Feature.DISAGGREGATION)
+    )
+    """Where its prompt is computed, before `rank` takes over."""
 
 
 @frozen(init=False)
@@ -182,6 +219,8 @@ class Row:
     num_drafts: int = 0
     caches: tuple[Table | State, ...] = field(default=(), metadata=holds_parts_of(*CACHE_FEATURES))
     """One for each of the config's caches, in place of the three fields for addresses."""
+    lookahead: int = field(default=0, metadata=belongs_to(Feature.MEDIA))
+    """It also needs the encodings of so many further positions, as a drafter does."""
 
     def __init__(
         self,
@@ -194,6 +233,7 @@ class Row:
         num_drafts: int = 0,
         *,
         caches: Iterable[Table | State] = (),
+        lookahead: int = 0,
     ) -> None:
         # A run makes millions of rows and outputs. Converters would double the cost of each.
         set_id, set_start, set_tokens, set_blocks, set_slots, set_writes, set_drafts = _SET_ROW
@@ -205,9 +245,10 @@ class Row:
         set_writes(self, None if write_slots is None else sequence(write_slots))
         set_drafts(self, num_drafts if type(num_drafts) is int else number(num_drafts))
         _set_caches(self, caches if type(caches) is tuple else sequence(caches))
+        _set_lookahead(self, lookahead)
 
 
-*_SET_ROW, _set_caches = setters(Row)
+*_SET_ROW, _set_caches, _set_lookahead = setters(Row)
 
 
 @frozen
@@ -222,6 +263,32 @@ class Batch:
     """Source and destination blocks, copied first and in order."""
     agreed: Mapping[str, Agreed] = field(default=FrozenDict(), converter=plain_values, kw_only=True)
     """What this rank believes that all ranks have agreed on for this pass, by name."""
+    drops: tuple[str, ...] = field(
+        default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.MEDIA)
+    )
+    """The items whose encodings it gives up, before all else."""
+    encodes: tuple[str, ...] = field(
+        default=(), converter=sequence, kw_only=True, metadata=belongs_to(Feature.MEDIA)
+    )
+
+
+@frozen
+class Transfer:
+    """A copy between two memories, each a rank's pool or a store with a name.
+
+    With nothing to copy it is a message, and stands for whatever takes time or can be lost.
+    """
+
+    source: int | str
+    destination: int | str
+    blocks: tuple[tuple[int, int], ...] = field(default=(), converter=pairs)
+    """Each is an address in the source, and one in the destination."""
+    slots: tuple[tuple[int, int], ...] = field(default=(), converter=pairs, kw_only=True)
+    stream: str | None = field(default=None, kw_only=True)
+    """The transfers of one stream go one after another."""
+    after_batches: bool = field(default=False, kw_only=True)
+    """It waits for the batches launched so far on its source or, if that is no rank, its target."""
+    may_fail: bool = field(default=False, kw_only=True)
 
 
 @frozen

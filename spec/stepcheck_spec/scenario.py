@@ -63,3 +63,7 @@ class Scenario:
     )
     soak: bool = field(default=False, kw_only=True, metadata=belongs_to(Feature.SOAK))
     """The requests come again and again, with other tokens, and the engine is weighed."""
+    transfer_delays: tuple[int, ...] = field(default=(), converter=sequence, kw_only=True)
+    """The steps that each transfer takes, by its number. Later ones take none."""
+    transfer_failures: tuple[int, ...] = field(default=(), converter=sequence, kw_only=True)
+    """The numbers of those that fail, if they may."""

@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 from attrs import define, evolve, fields_dict
 
 from stepcheck_adapters.stdio.crashes import RemoteError
-from stepcheck_adapters.stdio.messages import Collective, Crash, Fitted, Hello
+from stepcheck_adapters.stdio.messages import Collective, Crash, Fitted, Hello, Poll
 from stepcheck_adapters.stdio.process import Ended, Process
 from stepcheck_adapters.stdio.wire import PROTOCOL, Breach, Message, decode, encode
 from stepcheck_spec import SPEC_VERSION
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.errors import AdapterError, unknown
+from stepcheck_spec.features.transfers.notices import Synced
 from stepcheck_spec.plain import Malformed, read, without_defaults
-from stepcheck_spec.records import Batch, Config
+from stepcheck_spec.records import Batch, Config, Transfer
 
 T = TypeVar("T")
 
@@ -99,7 +100,16 @@ def _play_model(message: Message, executor: Executor | None) -> Message:
         collective = read(Collective, message, call)
         executor.collective(collective.rank, collective.name)
         return {"reply": call}
-    raise Breach(unknown("call", call[:80], ["run", "collective"]))
+    if call == "transfer":
+        return {"reply": call, "number": executor.transfer(read(Transfer, message, call))}
+    if call == "poll":
+        poll = read(Poll, message, call)
+        return {"reply": call, "ok": executor.poll(poll.number, wait=poll.wait)}
+    if call == "synced":
+        synced = read(Synced, message, call)
+        executor.synced(synced.rank, synced.running)
+        return {"reply": call}
+    raise Breach(unknown("call", call[:80], ["run", "collective", "transfer", "poll", "synced"]))
 
 
 def _failure(message: Message, call: str, hide: Callable[[str], str]) -> Exception | None:

@@ -107,6 +107,12 @@ class Collective:
 
 
 @frozen
+class Poll:
+    number: int
+    wait: bool = False
+
+
+@frozen
 class Frame:
     file: str = field(validator=_is_name)
     line: int = field(validator=[ge(0), lt(2**31)])

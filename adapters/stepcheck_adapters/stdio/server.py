@@ -26,7 +26,7 @@ from stepcheck_spec.events import Action
 from stepcheck_spec.features.catalogue import ACTIONS
 from stepcheck_spec.plain import fields_of, read
 from stepcheck_spec.profile import Known, Profile
-from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
+from stepcheck_spec.records import Batch, Config, Request, Sampled, Step, Transfer
 from stepcheck_spec.scenario import Scenario
 
 T = TypeVar("T")
@@ -192,6 +192,16 @@ class _Model(Executor):
 
     def collective(self, rank: int, name: str) -> None:
         self._call({"call": "collective", "rank": rank, "name": name})
+
+    def transfer(self, transfer: Transfer) -> int:
+        return _read(int, self._call({"call": "transfer", **fields_of(transfer)}), "number")
+
+    def poll(self, number: int, *, wait: bool = False) -> bool | None:
+        ok: bool | None = self._call({"call": "poll", "number": number, "wait": wait})["ok"]
+        return ok
+
+    def synced(self, rank: int, running: int = 0) -> None:
+        self._call({"call": "synced", "rank": rank, "running": running})
 
 
 def _call(call: Callable[..., T], *arguments: object) -> T:

@@ -21,7 +21,7 @@ from stepcheck.engines.project_rules import held_to, listed_rules
 from stepcheck.engines.registry import find_engine
 from stepcheck.engines.remote import python_engine
 from stepcheck.engines.secrets import masked
-from stepcheck.features.catalogue import SUPPORT
+from stepcheck.features.catalogue import SUPPORT, mended
 from stepcheck.scenarios.differences import config_changes
 from stepcheck.scenarios.edits import features_in, without
 from stepcheck_adapters.origins import Origin, origins_of
@@ -29,6 +29,7 @@ from stepcheck_adapters.stdio.client import StdioEngine
 from stepcheck_adapters.threads import fork_would_lose_threads
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError, unknown
+from stepcheck_spec.features.catalogue import within_limits
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Config, Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
@@ -108,14 +109,18 @@ class Target:
             else evolve(request, rank=request.rank % config.ranks)
             for request in scenario.requests
         ]
-        if not (oversize and self.has(Feature.OVERSIZE)):
+        oversize = oversize and self.has(Feature.OVERSIZE)
+        if not oversize:
             requests = [_cut(request, largest) for request in requests if largest > 1]
-        return evolve(scenario, config=config, requests=requests)
+        return mended(evolve(scenario, config=config, requests=requests), oversize)
 
     def has_oversize(self, scenario: Scenario) -> bool:
         """Whether some request of a scenario with a fitted config does not fit."""
-        largest = self.largest_request(scenario.config)
-        return any(len(each.prompt) + each.max_tokens > largest for each in scenario.requests)
+        config, largest = scenario.config, self.largest_request(scenario.config)
+        return any(
+            len(each.prompt) + each.max_tokens > largest or not within_limits(config, each)
+            for each in scenario.requests
+        )
 
     def features_of(self, scenario: Scenario) -> set[str]:
         """The features that a scenario uses."""
@@ -141,7 +146,8 @@ class Target:
         if lacking == [Feature.OVERSIZE]:
             largest = self.largest_request(config)
             return (
-                f"a request is over the {largest} tokens that fit, which needs the feature oversize"
+                f"a request is over the {largest} tokens that fit, or over another limit, which "
+                "needs the feature oversize"
             )
         return f"it does not declare {', '.join(lacking)}" if lacking else None
 

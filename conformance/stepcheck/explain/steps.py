@@ -10,7 +10,7 @@ from stepcheck.explain.records import BatchView, Lane, Part, Run, Span, State, S
 from stepcheck.explain.request_state import RequestState, blocks_of
 from stepcheck.features import catalogue as features
 from stepcheck_spec.errors import AdapterError
-from stepcheck_spec.events import Aborted, Action, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.events import Aborted, Action, Entered, Event, Notice, Ran, Stepped, Submitted
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import (
     Batch,
@@ -73,6 +73,8 @@ class _Reader:
                 self._hear_output(Output(request_id, finish=Finish.ABORTED))
             case Action():
                 self._current.news.append(features.describe_action(event))
+            case Notice():
+                self._current.news += features.describe_notice(event)
             case Entered(rank, name):
                 self._lane(rank).calls.append(name)
             case Ran(batch, results):
@@ -121,6 +123,7 @@ class _Reader:
         lane.batches.append(BatchView(kind, stated, tokens, len(batch.rows), slots))
         lane.calls.append(None)
         lane.copies += batch.copies
+        self._current.news += features.describe_batch(batch)
 
     def _slots(self, row: Row) -> int:
         if row.blocks is None:

@@ -15,7 +15,7 @@ from stepcheck.features import catalogue as features
 from stepcheck.files.brief import brief
 from stepcheck.files.errors import printable
 from stepcheck.run.lifecycle import Lifecycle, Move
-from stepcheck_spec.events import Aborted, Action, Event, Ran, Stepped, Submitted
+from stepcheck_spec.events import Aborted, Action, Event, Notice, Ran, Stepped, Submitted
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.plain import without_defaults
 from stepcheck_spec.records import Batch, Config, Exclusion, Request, Row, Sampled, Step
@@ -104,7 +104,7 @@ class _Story:
         self._ran: set[str] = set()
         self._reset: set[str] = set()
         """Those that have had no row since a cache reset."""
-        self._lifecycles: defaultdict[str, Lifecycle] = defaultdict(Lifecycle)
+        self._lifecycles: defaultdict[tuple[str, int], Lifecycle] = defaultdict(Lifecycle)
 
     def lines(self) -> list[str]:
         steps = [
@@ -134,6 +134,9 @@ class _Story:
                 self._say("", features.describe_action(event))
                 if event == CacheReset(voided=True):
                     self._reset.update(self._open)
+            case Notice():
+                for news in features.describe_notice(event):
+                    self._say("", news)
             case Ran(batch, results):
                 self._hear_batch(batch, results)
             case Stepped(step):
@@ -149,12 +152,15 @@ class _Story:
             for source, destination in batch.copies:
                 if source >= 0:  # One from outside the pool mostly just zeroes a new block.
                     self._say("", f"block {source} was copied to block {destination}")
+        for news in features.describe_batch(batch):
+            self._say("", news)
         for row, result in zip(batch.rows, results, strict=True):
             if row.request_id in self._cast:
-                self._hear_row(row, self._lifecycles[row.request_id])
-                self._lifecycles[row.request_id].advance(row, result)
+                lifecycle = self._lifecycles[row.request_id, batch.rank]
+                self._hear_row(row, batch.rank, lifecycle)
+                lifecycle.advance(row, result)
 
-    def _hear_row(self, row: Row, lifecycle: Lifecycle) -> None:
+    def _hear_row(self, row: Row, rank: int, lifecycle: Lifecycle) -> None:
         name, end, move = row.request_id, row.start + len(row.tokens), lifecycle.move(row)
         skips = move is Move.SKIPPED_AHEAD or (move is Move.STARTED and row.start > 0)
         self._ran.add(name)
@@ -175,7 +181,8 @@ class _Story:
             hit = f", took {count(row.start, 'token')} as cached" * bool(self._may_hit(row))
             did = f"{cause}went back from position {lifecycle.own_end}{hit}, and {did}"
         self._reset.discard(name)
-        self._say(name, f"{name} {did}{self._where(row)}")
+        there = f" on rank {rank}" if self._config.prefill_ranks else ""
+        self._say(name, f"{name} {did}{there}{self._where(row)}")
         self._latest[name].position = row.start if single else None
 
     def _date_the_preemption(self, name: str) -> None:
@@ -184,7 +191,7 @@ class _Story:
             latest.text = latest.text.replace(" did not run", " was preempted, and did not run", 1)
 
     def _may_hit(self, row: Row) -> bool:
-        return self._config.prefix_cache and row.start > 0
+        return (self._config.prefix_cache or self._config.moves_kv) and row.start > 0
 
     def _skip(self, row: Row, lifecycle: Lifecycle) -> str:
         if not self._may_hit(row):

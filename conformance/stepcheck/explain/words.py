@@ -105,7 +105,7 @@ def activity(part: Part, lane: Lane, each: StepView, config: Config) -> str:
 
 
 def ending(part: Part) -> str:
-    if part.finish in (None, Finish.ABORTED, Finish.REJECTED):
+    if part.finish in (None, Finish.ABORTED, Finish.REJECTED, Finish.FAILED):
         return part.finish or ""
     return f"finished: {name(part.finish)}"
 

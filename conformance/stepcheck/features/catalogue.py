@@ -4,12 +4,27 @@ from collections.abc import Iterable
 from importlib import import_module
 
 from stepcheck.scenarios.hooks import Support
-from stepcheck_spec.events import Action
-from stepcheck_spec.records import Config, Feature, Request, Row, Step
+from stepcheck_spec.events import Action, Notice
+from stepcheck_spec.records import Batch, Config, Feature, Request, Row, Step
+from stepcheck_spec.scenario import Scenario
 
 SUPPORT: dict[Feature, Support] = {
     feature: import_module(f"{__package__}.{feature}").SUPPORT for feature in Feature
 }
+
+
+def mended(scenario: Scenario, oversize: bool) -> Scenario:
+    for support in SUPPORT.values():
+        scenario = support.mend(scenario, oversize)
+    return scenario
+
+
+def describe_batch(batch: Batch) -> list[str]:
+    return _said(each.describe_batch(batch) for each in SUPPORT.values())
+
+
+def describe_notice(notice: Notice) -> list[str]:
+    return _said(each.describe_notice(notice) for each in SUPPORT.values())
 
 
 def describe_request(request: Request, config: Config) -> list[str]:

@@ -49,7 +49,8 @@ class _Soak(Support):
 def _again(request: ScriptedRequest, play: int) -> ScriptedRequest:
     """With another first token, so that no block of it has been seen before."""
     first = TOKEN_IDS[(request.prompt[0] + play) % len(TOKEN_IDS)]
-    return evolve(request, id=f"{play:02}:{request.id}", prompt=(first, *request.prompt[1:]))
+    prompt, media = (first, *request.prompt[1:]), [item for item in request.media if item.offset]
+    return evolve(request, id=f"{play:02}:{request.id}", prompt=prompt, media=media)
 
 
 SUPPORT = _Soak()

@@ -24,7 +24,8 @@ class _StopToken(Support):
                 return {}
             # One past `max_tokens` is a stop that comes just too late.
             ahead = stage.choices.between(1, min(sketch.max_tokens + 1, _LATEST_WHEN_DRAWN))
-            answer = model.continuation(sketch.fields.get("namespace"), sketch.prompt, ahead)
+            namespace, media = sketch.fields.get("namespace"), sketch.fields.get("media", ())
+            answer = model.continuation(namespace, sketch.prompt, ahead, media)
             return {"stop_token": answer[-1]}
 
         return draw
@@ -40,7 +41,8 @@ def _stop_someone(mutant: Mutant) -> None:
     place = mutant.someone()
     request = mutant.requests[place]
     ahead = mutant.choices.between(1, min(request.max_tokens, _LATEST_WHEN_MUTATED))
-    mutant.edit(place, stop_token=model.continuation(request.namespace, request.prompt, ahead)[-1])
+    answer = model.continuation(request.namespace, request.prompt, ahead, request.media)
+    mutant.edit(place, stop_token=answer[-1])
 
 
 SUPPORT = _StopToken()

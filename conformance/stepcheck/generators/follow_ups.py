@@ -60,6 +60,7 @@ def _set_rivals_on_the_focus(mutant: Mutant) -> None:
         prefix_cache=choices.chance(_MOSTLY),
         priority=choices.chance(_MOSTLY),
         ranks=1,
+        prefill_ranks=0,
     )
     urgency = int(mutant.config.priority)
     mutant.requests = [evolve(focus, arrives=0, aborts=None, rank=0, priority=urgency)]
@@ -73,7 +74,7 @@ def _set_rivals_on_the_focus(mutant: Mutant) -> None:
 def _send_the_focus_again(mutant: Mutant) -> None:
     """With all the tokens that it could have had, so that every block it left is looked up."""
     choices, focus = mutant.choices, mutant.requests[mutant.focus]
-    answer = model.continuation(focus.namespace, focus.prompt, focus.max_tokens + 1)
+    answer = model.continuation(focus.namespace, focus.prompt, focus.max_tokens + 1, focus.media)
     longest = max(1, mutant.engine.largest_request(mutant.config) - 1)
     arrives = mutant.moment.step + choices.between(1, 2)
     if mutant.engine.has(Feature.CACHE_RESET) and choices.chance(_ODDS_OF_A_RESET_FIRST):

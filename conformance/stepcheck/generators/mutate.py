@@ -16,7 +16,7 @@ from stepcheck.generators.outsized import within_means
 from stepcheck.generators.prompts import resembling
 from stepcheck.generators.requests import Author, renamed, stage_for
 from stepcheck.scenarios.choices import Choices
-from stepcheck.scenarios.edits import retimed, with_actions_between, without
+from stepcheck.scenarios.edits import features_in, retimed, with_actions_between, without
 from stepcheck.scenarios.mutant import USUAL_WEIGHT, Moment, Mutant, Mutation
 from stepcheck.scenarios.prompts import private_prompt
 from stepcheck_spec.records import Feature
@@ -94,7 +94,10 @@ def _add_a_newcomer(mutant: Mutant) -> None:
     """A request arrives at the moment, or soon after, to find what the moment left behind."""
     choices, focus = mutant.choices, mutant.requests[mutant.focus]
     longest = max(len(each.prompt) + each.max_tokens for each in mutant.requests)
-    stage = within_means(stage_for(mutant.engine, choices, mutant.config, ()), longest)
+    stage = within_means(
+        stage_for(mutant.engine, choices, mutant.config, features_in(focus) & {Feature.MEDIA}),
+        longest,
+    )
     if stage.largest < 2:
         return
     later, earlier = choices.below(_LATEST_NEWCOMER), choices.below(_EARLIEST_NEWCOMER)
@@ -102,8 +105,11 @@ def _add_a_newcomer(mutant: Mutant) -> None:
     request = Author(stage).request("", arrives, mutant.requests)
     if choices.chance(_ODDS_OF_JOINING_THE_FOCUS):
         request = evolve(request, rank=focus.rank, namespace=focus.namespace)
-    if mutant.config.prefix_cache and choices.chance(_ODDS_OF_RESEMBLING_IT):
-        request = evolve(request, prompt=resembling(stage, focus, len(request.prompt)))
+    if (mutant.config.prefix_cache or mutant.config.host_blocks) and choices.chance(
+        _ODDS_OF_RESEMBLING_IT
+    ):
+        prompt = resembling(stage, focus, len(request.prompt))
+        request = evolve(request, prompt=prompt, media=focus.media)
     mutant.requests.append(request)
 
 

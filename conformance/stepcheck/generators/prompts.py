@@ -65,7 +65,7 @@ def resembling(stage: Stage, kin: ScriptedRequest, length: int) -> tuple[int, ..
         case _Likeness.SAME:
             return kin.prompt
         case _Likeness.NEXT_TURN:
-            answer = model.continuation(kin.namespace, kin.prompt, kin.max_tokens)
+            answer = model.continuation(kin.namespace, kin.prompt, kin.max_tokens, kin.media)
             heard = choices.pick((len(answer), choices.between(1, len(answer))))
             return kin.prompt + answer[:heard] + tail[: choices.between(0, _LONGEST_REPLY)]
         case _Likeness.CUT_OR_EXTENDED:

@@ -106,7 +106,7 @@ class Author:
     ) -> None:
         self._stage = stage
         if kinship is None:
-            cached = stage.config.prefix_cache
+            cached = stage.config.prefix_cache or stage.config.host_blocks
             kinship = stage.choices.pick(_KINSHIPS_WITH_A_CACHE) if cached else _KINSHIP_WITHOUT
         self._kinship = kinship
         length = system_prompt_blocks * stage.config.block_size
@@ -130,7 +130,7 @@ class Author:
         sketch = Sketch(len(others), arrives, prompt, max_tokens, kin)
         for draw in self._drawers:
             sketch.fields |= draw(sketch)
-        return ScriptedRequest(id, prompt, max_tokens, arrives=arrives, **sketch.fields)
+        return ScriptedRequest(id, sketch.prompt, max_tokens, arrives=arrives, **sketch.fields)
 
     def _tokens(
         self, index: int, kin: ScriptedRequest | None, wanted: Lengths | None, stranger: bool

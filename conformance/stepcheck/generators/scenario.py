@@ -8,7 +8,7 @@ drawn, so that lengths lie on the boundaries that the engine really has.
 from collections.abc import Collection
 
 from stepcheck.engines.target import Target
-from stepcheck.features.catalogue import SUPPORT
+from stepcheck.features.catalogue import SUPPORT, mended
 from stepcheck.generators.config import draw_config
 from stepcheck.generators.outsized import within_means
 from stepcheck.generators.requests import draw_requests, stage_for
@@ -25,6 +25,7 @@ from stepcheck_spec.scenario import Scenario
 ANY = Shape()
 
 _ODDS_OF_A_LARGE_LOAD = 0.06
+_NEARLY_ALWAYS = 0.9
 _DENSITIES = (0.25, 0.5, 0.75)
 """About which share of the features a scenario uses."""
 _LOADS_TO_REDRAW_WITH = (*loads.SMALL, loads.LARGE_AND_SMALL)
@@ -37,9 +38,9 @@ def generate(target: Target, choices: Choices, shape: Shape = ANY) -> Scenario:
     stage = within_means(stage_for(target, choices, config, features), meant)
     requests = draw_requests(stage, load)
     actions: Fields = {}
-    for feature in features if requests else ():
+    for feature in stage.features if requests else ():
         actions |= SUPPORT[feature].draw_actions(stage, requests)
-    return Scenario(config, requests, **actions)
+    return mended(Scenario(config, requests, **actions), Feature.OVERSIZE in stage.features)
 
 
 def regenerate(target: Target, choices: Choices, parent: Scenario) -> Scenario:
@@ -63,6 +64,8 @@ def _features(target: Target, choices: Choices, shape: Shape, load: Load) -> Col
 
     def is_used(feature: Feature) -> bool:
         odds = load.feature_odds.get(feature, SUPPORT[feature].odds(density))
+        if SUPPORT[feature].suspends_promises and not target.profile.promises:
+            odds = _NEARLY_ALWAYS
         return feature in shape.on or choices.chance(odds)
 
     possible = [feature for feature in Feature if target.has(feature) and feature not in shape.off]

@@ -20,12 +20,14 @@ from stepcheck.generators.requests import renamed
 from stepcheck.scenarios import model
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.edits import actions_of, records_in, steps_in
-from stepcheck.scenarios.prompts import private_prompts
+from stepcheck.scenarios.prompts import PLACEHOLDER, private_prompts, with_placeholders
 from stepcheck_spec.fields import switches
 from stepcheck_spec.scenario import Scenario
 
 _JUMPS_FROM_EACH, _MOST_STARTS = 60, 8
 _FIRST_SMALL_ID = 10
+_SIZES = ("encoder_budget", "encoder_cache", "host_blocks")
+"""These switches count once, however large."""
 
 _PASSES: tuple[simpler.Pass, ...] = (
     simpler.fewer_requests,
@@ -62,12 +64,14 @@ def size(scenario: Scenario) -> Size:
             distance = abs(value - off) if isinstance(off, int) else 0
             if isinstance(value, tuple):
                 settings += len(value)
-            elif record is config:
+            elif record is config and name not in _SIZES:
                 settings += distance  # Three drafts are harder to follow than one.
             else:
                 settings += value != off
                 numbers += distance
     numbers += sum(_numbers(entry) for each in actions_of(scenario).values() for entry in each)
+    settings += sum(map(bool, scenario.transfer_delays)) + len(scenario.transfer_failures)
+    numbers += sum(scenario.transfer_delays) + len(scenario.transfer_delays)
     tokens = sum(len(request.prompt) + request.max_tokens for request in requests)
     limits = sum(getattr(config, name) for name in simpler.LIMITS)
     limits += sum(map(_numbers, config.caches))
@@ -148,12 +152,13 @@ def _in_order_of_arrival(scenario: Scenario) -> Iterator[Scenario]:
 def _with_plain_tokens(scenario: Scenario) -> Iterator[Scenario]:
     """Prompts that a file can give as lengths, or failing that, small token ids."""
     requests = scenario.requests
-    small = {token: token for token in model.VOCABULARY}  # The model's answers may continue these.
+    small = {token: token for token in (*model.VOCABULARY, PLACEHOLDER)}  # These have a meaning.
     first = _FIRST_SMALL_ID - len(small)
     renumbered = [
         tuple(small.setdefault(token, first + len(small)) for token in each.prompt)
         for each in requests
     ]
-    for prompts in (private_prompts([len(each.prompt) for each in requests]), renumbered):
+    private = private_prompts([len(each.prompt) for each in requests])
+    for prompts in ([*map(with_placeholders, private, (r.media for r in requests))], renumbered):
         pairs = zip(requests, prompts, strict=True)
         yield evolve(scenario, requests=[evolve(each, prompt=prompt) for each, prompt in pairs])

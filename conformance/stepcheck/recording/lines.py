@@ -61,6 +61,7 @@ class RowLine:
     num_drafts: int = 0
     drafts: tuple[int, ...] = ()
     caches: tuple[TableLine | State, ...] = ()
+    lookahead: int = 0
 
 
 @frozen
@@ -70,6 +71,8 @@ class RanLine:
     kind: str | None = None
     copies: tuple[tuple[int, int], ...] = ()
     agreed: Mapping[str, Agreed] = FrozenDict()
+    drops: tuple[str, ...] = ()
+    encodes: tuple[str, ...] = ()
 
 
 @frozen

@@ -27,8 +27,19 @@ from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.stdio.wire import MAX_LINE_BYTES
 from stepcheck_spec.cache_records import Table
 from stepcheck_spec.errors import unknown
-from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
-from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.events import (
+    Aborted,
+    Action,
+    Crashed,
+    Entered,
+    Event,
+    Notice,
+    Ran,
+    Stepped,
+    Submitted,
+)
+from stepcheck_spec.features.catalogue import ACTIONS, NOTICES
+from stepcheck_spec.features.media.items import Register
 from stepcheck_spec.plain import read, without_defaults
 from stepcheck_spec.records import Batch, Exclusion, Request, Row, Sampled, Step
 from stepcheck_spec.rules.own import Listed
@@ -36,8 +47,9 @@ from stepcheck_spec.rules.own import Listed
 MAX_BYTES = 64 * 2**30
 MAX_REQUESTS = 5_000_000
 MAX_OPEN_TOKENS = 100_000_000
-_ACTIONS = {action.name: action for action in ACTIONS}
-_EVENTS = "submitted", "aborted", "ran", "entered", "stepped", "crashed", "end", *_ACTIONS
+_OF_FEATURES: dict[str, type[Action | Notice]] = {each.name: each for each in ACTIONS}
+_OF_FEATURES |= {each.name: each for each in NOTICES}
+_EVENTS = "submitted", "aborted", "ran", "entered", "stepped", "crashed", "end", *_OF_FEATURES
 _OWN = -1
 """In place of a cache, for the addresses that a row has itself."""
 _ENDED_TABLES = 1024
@@ -55,6 +67,7 @@ class Recording:
         """The `end` line has been read. A file without one was cut off."""
         self.submitted: set[str] = set()
         self._path = path
+        self._items = Register()
         self._open: dict[str, int] = {}
         self._open_tokens = 0
         self._tables: defaultdict[str, dict[int, tuple[int | None, ...]]] = defaultdict(dict)
@@ -125,8 +138,8 @@ class Recording:
                 require(event.request_id in self.submitted, "that request was never submitted")
                 # A client's abort may cross with the finish, and then means nothing.
                 return event if self._end(event.request_id) else None
-            case str() if name in _ACTIONS:
-                return read(_ACTIONS[name], value, name)
+            case str() if name in _OF_FEATURES:
+                return read(_OF_FEATURES[name], value, name)
             case "entered":
                 return read(Entered, value, name)
             case "crashed":
@@ -145,6 +158,12 @@ class Recording:
         require(line.rank < ranks, f"the rank is {line.rank}, and config.ranks is {ranks}")
         require(len(line.prompt) <= longest, f"a prompt has at most {longest:,} tokens")
         require(0 <= min(line.prompt) <= max(line.prompt) < 2**63, "a token lies in 0..2^63-1")
+        prefill_ranks = range(self.header.config.prefill_ranks)
+        require(
+            line.prefill_rank in (None, *prefill_ranks), "that prefill_rank is none that prefills"
+        )
+        for problem in self._items.problems(line):
+            raise ValueError(problem)
         self.submitted.add(line.id)
         self._open[line.id] = len(line.prompt)
         self._open_tokens += len(line.prompt)
@@ -164,7 +183,7 @@ class Recording:
             for at, each in enumerate(line.caches)
         ]
         own = *self._addresses(id, _OWN, line), line.write_slots, line.num_drafts
-        return Row(id, line.start, line.tokens, *own, caches=caches)
+        return Row(id, line.start, line.tokens, *own, caches=caches, lookahead=line.lookahead)
 
     def _table(self, id: str, at: int, line: TableLine) -> Table:
         fields = asdict(line, recurse=False)

@@ -10,7 +10,17 @@ from stepcheck.files.json_file import blaming
 from stepcheck.recording.lines import FORMAT, Header
 from stepcheck_adapters.stdio.wire import Message, encode
 from stepcheck_spec.cache_records import Table
-from stepcheck_spec.events import Aborted, Action, Crashed, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.events import (
+    Aborted,
+    Action,
+    Crashed,
+    Entered,
+    Event,
+    Notice,
+    Ran,
+    Stepped,
+    Submitted,
+)
 from stepcheck_spec.plain import fields_of, without_defaults
 from stepcheck_spec.records import Exclusion, Row, Sampled, Step
 
@@ -58,7 +68,7 @@ class Encoder:
                 return {"event": "stepped", **self._step(step)}
             case Aborted(request_id):
                 self._tables.pop(request_id, None)
-            case Action():
+            case Action() | Notice():
                 return {"event": event.name, **fields_of(event)}
         names = {Aborted: "aborted", Entered: "entered", Crashed: "crashed"}
         return {"event": names[type(event)], **fields_of(event)}
@@ -75,6 +85,8 @@ class Encoder:
             ]
         if row.write_slots is not None:
             line["write_slots"] = row.write_slots
+        if row.lookahead:
+            line["lookahead"] = row.lookahead
         if row.num_drafts or result.drafts:
             line["num_drafts"], line["drafts"] = row.num_drafts, result.drafts
         line["sampled"] = result.tokens

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, count, pairwise, product, zip_longest
 from typing import NamedTuple, Protocol
 
-from attrs import frozen
+from attrs import asdict, frozen
 
 from stepcheck.features.catalogue import SUPPORT
 from stepcheck.scenarios.hooks import Call
@@ -64,7 +64,10 @@ class Script:
         requests, ranks = self.scenario.requests, range(self.scenario.config.ranks)
         [*_, prompt] = private_prompts([*(request.prompt for request in requests), size - 1])
         names = _unused_ids([request.id for request in requests])
-        return [Request(id, prompt, 1, rank=rank) for rank, id in zip(ranks, names, strict=False)]
+        last = [Request(id, prompt, 1, rank=rank) for rank, id in zip(ranks, names, strict=False)]
+        for support in SUPPORT.values():
+            last = [support.last_request(each, self.scenario) for each in last]
+        return last
 
 
 def _preludes(scenario: Scenario, ledger: Ledger) -> Iterator[Prelude]:
@@ -109,7 +112,7 @@ def _actions(scenario: Scenario, ledger: Ledger) -> Iterator[list[Call]]:
 def last_requests_alone(scenario: Scenario, size: int) -> Scenario:
     """A scenario whose own requests are those that would come last in this one."""
     last = Script(scenario).last_requests(size)
-    requests = [ScriptedRequest(each.id, each.prompt, 1, rank=each.rank) for each in last]
+    requests = [ScriptedRequest(**asdict(each, recurse=False)) for each in last]
     return Scenario(scenario.config, requests)
 
 

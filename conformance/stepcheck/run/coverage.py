@@ -9,13 +9,16 @@ limits reached, or in the same step as another request's transition.
 
 from enum import IntEnum, auto
 from typing import TypeAlias
+from zlib import crc32
 
 from attrs import define
 
+from stepcheck.features.catalogue import SUPPORT
 from stepcheck.run.lifecycle import Lifecycle, Move
 from stepcheck.run.runner import Observer
 from stepcheck.run.transitions import Transition, outlived
 from stepcheck.scenarios.edits import features_in
+from stepcheck.scenarios.hooks import Support
 from stepcheck.scenarios.mutant import Moment
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Aborted, Action, Event, Ran, Stepped, Submitted
@@ -31,6 +34,7 @@ _DEEP_OVERLAP = 2
 """Any depth from here on is the same circumstance."""
 _NO_CIRCUMSTANCE = {Feature.DATA_PARALLEL, Feature.SEVERAL_STOP_TOKENS}
 """These switches leave a request's way through the scheduler as it is."""
+_WITH_TURNS = [each for each in SUPPORT.values() if type(each).turns is not Support.turns]
 _WHEN_OVERTAKEN = {
     Transition.DROPPED_MID_PREFILL: Transition.OVERTAKEN_MID_PREFILL,
     Transition.DROPPED_DECODING: Transition.OVERTAKEN_DECODING,
@@ -87,6 +91,10 @@ class Coverage(Observer):
                 self._note(name, _kind_of_abort(ledger.requests[name]))
             case Action():
                 self._hear_action(event, ledger)
+        for support in _WITH_TURNS:
+            for name, turn in support.turns(event, ledger):
+                if name in self._tracks:
+                    self._note(name, crc32(turn.encode()))
 
     def _hear_arrival(self, request: Request, ledger: Ledger) -> None:
         self._tracks[request.id] = _Track()

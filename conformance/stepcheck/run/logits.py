@@ -52,8 +52,8 @@ class LogitCheck:
         torch.set_num_threads(1)
 
     def covers(self, config: Config) -> bool:
-        """Whether the model can use any of the caches."""
-        return not config.caches or bool(_usable_caches(config))
+        """Whether the model can use any of the caches. It does not follow transfers."""
+        return not config.moves_kv and (not config.caches or bool(_usable_caches(config)))
 
     def first_mismatch(self, config: Config, events: Sequence[Event]) -> Mismatch | None:
         """The rows must make sense: they keep `batch-shape`, and each position has an address."""

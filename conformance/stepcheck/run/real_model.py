@@ -67,8 +67,8 @@ def describe(compared: int, uncompared: int) -> str:
     text = f"Rows whose logits on a real model were compared with a dense pass: {compared:,}."
     if uncompared:
         text += (
-            " Left out, with only chunk or state caches, after a waived break or a row beyond "
-            f"{MOST_POSITIONS:,} positions: {uncompared:,}."
+            " Left out, with transfers or only chunk or state caches, after a waived break or a "
+            f"row beyond {MOST_POSITIONS:,} positions: {uncompared:,}."
         )
     return text
 

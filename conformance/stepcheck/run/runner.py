@@ -20,6 +20,7 @@ from attrs import evolve, frozen
 from stepcheck.engines.process import Heartbeat
 from stepcheck.run.aliases import Aliases
 from stepcheck.run.client import Client, Prelude, Script
+from stepcheck.run.copy_engine import CopyEngine
 from stepcheck.run.terms import IN_FULL, Terms
 from stepcheck.scenarios import model
 from stepcheck.scenarios.mutant import Moment
@@ -29,10 +30,11 @@ from stepcheck_spec.converters import FrozenDict
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.events import Aborted, Crashed, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.features.transfers.notices import Synced
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.pools import all_free
 from stepcheck_spec.profile import Profile
-from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
+from stepcheck_spec.records import Batch, Config, Request, Sampled, Step, Transfer
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
 
@@ -100,7 +102,8 @@ class Beating(Observer):
 def play(
     engine: type[Engine], scenario: Scenario, *observers: Observer, terms: Terms = IN_FULL
 ) -> Outcome:
-    return serve(engine, scenario.config, Script(scenario), *observers, terms=terms)
+    copies = CopyEngine(scenario.transfer_delays, scenario.transfer_failures)
+    return serve(engine, scenario.config, Script(scenario), *observers, terms=terms, copies=copies)
 
 
 def serve(
@@ -110,9 +113,10 @@ def serve(
     *observers: Observer,
     terms: Terms = IN_FULL,
     answer: Answer = model.answer,
+    copies: CopyEngine | None = None,
 ) -> Outcome:
     """Raises `AdapterError` for a set-up fault. An engine that hangs will hang the caller."""
-    run = _Run(engine, config, observers, terms, answer)
+    run = _Run(engine, config, observers, terms, answer, copies or CopyEngine())
     run.play(client)
     return outcome_of(run.checker, served=run.served, cut=run.cut)
 
@@ -140,11 +144,13 @@ class _Run(Executor):
         observers: Sequence[Observer],
         terms: Terms,
         answer: Answer,
+        copies: CopyEngine,
     ) -> None:
         self.checker = new_checker(engine, config, terms)
         self.served = self.cut = False
         self._terms = terms
         self._answer = answer
+        self._copies = copies
         self._started = 0.0
         self._ledger = self.checker.ledger
         self._engine = engine
@@ -166,6 +172,32 @@ class _Run(Executor):
 
     def collective(self, rank: int, name: str) -> None:
         self._emit(Entered(rank, name))
+
+    def transfer(self, transfer: Transfer) -> int:
+        with self._lock:
+            if not (isinstance(transfer, Transfer) and self._ledger.config.moves_kv):
+                self._fault = AdapterError(
+                    "transfer() takes a Transfer, and needs host_blocks or prefill_ranks in the "
+                    f"config. It was given {transfer!r:.200}"
+                )
+                raise self._fault
+            started = self._copies.start(transfer, self._ledger.step)
+            self._emit(started)
+            return started.number
+
+    def poll(self, number: int, *, wait: bool = False) -> bool | None:
+        with self._lock:
+            try:
+                for ended in self._copies.poll(number, self._ledger.step, wait):
+                    self._emit(ended)
+            except AdapterError as fault:
+                self._fault = fault
+                raise
+            return self._copies.outcome(number)
+
+    def synced(self, rank: int, running: int = 0) -> None:
+        if self._ledger.config.moves_kv:
+            self._emit(Synced(rank, running))
 
     def play(self, client: Client) -> None:
         self._threads = ThreadWatch()

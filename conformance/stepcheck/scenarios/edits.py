@@ -14,7 +14,7 @@ import attrs
 from attrs import evolve
 
 from stepcheck_spec.fields import step_fields, switches
-from stepcheck_spec.records import Config
+from stepcheck_spec.records import Config, Feature
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 Record = TypeVar("Record", Scenario, ScriptedRequest, Config)
@@ -48,7 +48,7 @@ def records_in(record: Any) -> Iterator[Any]:
 
 def features_in(record: Any) -> set[str]:
     """The features of which some field is not off."""
-    return {
+    return _lent(record) ^ {
         switch.feature
         for each in records_in(record)
         for switch in switches(_kind(each))
@@ -58,11 +58,13 @@ def features_in(record: Any) -> set[str]:
 
 def without(record: Record, *features: str) -> Record:
     """With every field of these features off."""
+    lent = _lent(record)
+    off = {*features} | lent if Feature.DISAGGREGATION in features else {*features} - lent
 
     def changes(each: Any) -> dict[str, Any]:
         new: dict[str, Any] = {}
         for switch in switches(_kind(each)):
-            if switch.feature in features:
+            if switch.feature in off:
                 new[switch.name] = switch.turned_off(
                     new.get(switch.name, getattr(each, switch.name))
                 )
@@ -113,6 +115,13 @@ def with_actions_between(scenario: Scenario, first: int, last: int) -> Scenario:
         for kind, entries in actions_of(scenario).items()
     }
     return evolve(scenario, **kept)
+
+
+def _lent(record: Any) -> set[str]:
+    """Instances of prefill and decode are numbered with the fields of data-parallel ranks."""
+    config = record.config if isinstance(record, Scenario) else record
+    apart = isinstance(config, Config) and 0 < config.prefill_ranks < config.ranks
+    return {Feature.DATA_PARALLEL} if apart else set()
 
 
 def _changed_throughout(record: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:

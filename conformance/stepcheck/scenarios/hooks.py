@@ -7,7 +7,7 @@ switched off, lowered and retimed with no code here. docs/how-to/add-a-feature.m
 example.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from attrs import define, field
@@ -16,9 +16,9 @@ from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.load import Stage
 from stepcheck.scenarios.mutant import Mutation
 from stepcheck.scenarios.shapes import Shape
-from stepcheck_spec.events import Action
+from stepcheck_spec.events import Action, Event, Notice
 from stepcheck_spec.ledger import Ledger
-from stepcheck_spec.records import Config, Feature, Request, Row, Step
+from stepcheck_spec.records import Batch, Config, Feature, Request, Row, Step
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 Fields: TypeAlias = dict[str, Any]
@@ -27,7 +27,7 @@ Fields: TypeAlias = dict[str, Any]
 
 @define
 class Sketch:
-    """A request whose tokens and arrival are settled. Each feature adds its own `fields`."""
+    """A request whose lengths and arrival are settled. Each feature adds its own `fields`."""
 
     index: int
     """How many requests come before it."""
@@ -56,6 +56,9 @@ class Support:
 
     strains: ClassVar[Mapping[str, Sequence[Shape]]] = {}
     """For each rule that the feature adds, the shapes in which that rule is hard to keep."""
+
+    suspends_promises: ClassVar[bool] = False
+    """Then it is used seldom on an engine that makes any, and otherwise nearly always."""
 
     def odds(self, density: float) -> float:
         """How often to use the feature, in a scenario that uses about this share of them all."""
@@ -95,6 +98,10 @@ class Support:
         """Take out what makes no sense, now that other edits have been made. Called for all."""
         return config
 
+    def mend(self, scenario: Scenario, oversize: bool) -> Scenario:
+        """The same for a scenario with a fitted config. Without `oversize`, all must fit."""
+        return scenario
+
     # Playing and describing. These are called for every run.
 
     def play(self, scenario: Scenario, ledger: Ledger) -> Iterator[Sequence[Call]]:
@@ -104,6 +111,14 @@ class Support:
     def afterwards(self, scenario: Scenario) -> Iterator[Scenario | Call]:
         """Once the script is over: more scripts to play, and calls to make on the idle engine."""
         return iter(())
+
+    def last_request(self, request: Request, scenario: Scenario) -> Request:
+        """Make a rank's last request need all of what the feature adds too, so as to show leaks."""
+        return request
+
+    def turns(self, event: Event, ledger: Ledger) -> Iterable[tuple[str, str]]:
+        """What has just happened to which request, in a word. The search seeks new sequences."""
+        return ()
 
     def acts_like(self, scenario: Scenario) -> Sequence[Feature]:
         """Other features whose effect it has here, so that a known defect of theirs may show."""
@@ -115,6 +130,14 @@ class Support:
 
     def describe_row(self, row: Row) -> str | None:
         """A few words for its addresses."""
+        return None
+
+    def describe_batch(self, batch: Batch) -> str | None:
+        """A sentence for what it does before its rows."""
+        return None
+
+    def describe_notice(self, notice: Notice) -> str | None:
+        """A sentence for one of its own notices, unless that is not worth telling."""
         return None
 
     def describe_action(self, action: Action) -> str | None:

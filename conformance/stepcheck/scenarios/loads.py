@@ -137,6 +137,26 @@ class _Repeated(_Few):
         return Lengths(max(1, stage.largest - max_tokens - choices.smallish(0, half)), max_tokens)
 
 
+class _Returning(_Repeated):
+    """The same, with strangers between them that push their KV out of the pool."""
+
+    share = 0
+    feature_odds: Mapping[Feature, float] = {
+        Feature.DATA_PARALLEL: _SELDOM,
+        Feature.NAMESPACE: _SELDOM,
+    }
+    kinship = 1.0
+    many_blocks_odds = 0.0
+    waiting_odds = 0.5
+    stranger_odds = 0.3
+
+    def count(self, stage: Stage) -> tuple[int, int]:
+        return 3, 8
+
+    def is_stranger(self, stage: Stage, index: int) -> bool:
+        return index == 1 or stage.choices.chance(self.stranger_odds)
+
+
 class _Large(Load):
     """What the large loads have in common."""
 
@@ -355,7 +375,7 @@ def _at_least_two_chunks(choices: Choices, longest: int) -> int:
 
 
 TINY, CONTENDED, LARGE_AND_SMALL = _Tiny(), _Contended(), _LargeAndSmall()
-REPEATED, ORDINARY = _Repeated(), _Ordinary()
+REPEATED, RETURNING, ORDINARY = _Repeated(), _Returning(), _Ordinary()
 PATIENT, STREAM, DEEP = _Patient(), _Stream(), _Deep()
 WIDE, LONG, SHARED_PREFIX = _Wide(), _Long(), _SharedPrefix()
 

@@ -3,9 +3,12 @@
 Stored scenarios rely on these functions, so changing one needs a new scenario format.
 """
 
+from collections.abc import Sequence
+
 from stepcheck_spec import digests
 from stepcheck_spec.facts import CheckedRow
 from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.media_records import Item
 from stepcheck_spec.records import Batch, Sampled
 
 VOCABULARY = (2, 3, 4, 5)
@@ -21,9 +24,11 @@ def next_token(digest: int) -> int:
     return VOCABULARY[((digest ^ digest >> 32) * 0x9E3779B97F4A7C15 >> 62) & 3]
 
 
-def continuation(namespace: str | None, prompt: tuple[int, ...], count: int) -> tuple[int, ...]:
+def continuation(
+    namespace: str | None, prompt: tuple[int, ...], count: int, media: Sequence[Item] = ()
+) -> tuple[int, ...]:
     """The first `count` tokens that the model answers to a prompt."""
-    digest, tokens = digests.of_prompt(namespace, prompt)[-1], []
+    digest, tokens = digests.of_prompt(namespace, prompt, media)[-1], []
     for position in range(len(prompt), len(prompt) + count):
         tokens.append(next_token(digest))
         digest = digests.extend(digest, position, tokens[-1])

@@ -52,6 +52,7 @@ class Mutant:
         self.requests = list(scenario.requests)
         self.actions = {kind: list(entries) for kind, entries in actions_of(scenario).items()}
         """The entries of each kind of action, by the name of its field in a scenario."""
+        self.delays, self.failures = [*scenario.transfer_delays], {*scenario.transfer_failures}
         ids = [request.id for request in self.requests]
         self.focus = ids.index(moment.request_id) if moment.request_id in ids else 0
         """The place in `requests` of the one that the moment happened to."""
@@ -61,6 +62,7 @@ class Mutant:
             kind: sorted(dict.fromkeys(entries), key=step_of)
             for kind, entries in self.actions.items()
         }
+        actions |= {"transfer_delays": self.delays, "transfer_failures": sorted(self.failures)}
         return Scenario(self.config, self.requests, **actions)
 
     def configure(self, **changes: Any) -> None:

@@ -7,7 +7,11 @@ place of fifteen ids keeps such a file readable. Stored scenarios rely on the to
 from collections.abc import Sequence
 from itertools import count
 
+from stepcheck_spec.media_records import Item
 from stepcheck_spec.records import TOKEN_IDS
+
+PLACEHOLDER = 6
+"""At the positions of an item, in such a prompt and in all that the search draws."""
 
 _FIRST = 1000
 _SPAN = TOKEN_IDS.stop - _FIRST
@@ -31,3 +35,12 @@ def private_prompts(prompts: Sequence[int | tuple[int, ...]]) -> list[tuple[int,
             taken.update(prompt[:1])
         filled.append(prompt)
     return filled
+
+
+def with_placeholders(prompt: tuple[int, ...], media: Sequence[Item]) -> tuple[int, ...]:
+    covered = {position for item in media for position in item.positions(end=len(prompt))}
+    return (
+        tuple(PLACEHOLDER if at in covered else each for at, each in enumerate(prompt))
+        if media
+        else prompt
+    )

@@ -6,7 +6,7 @@ mistake cannot take all the machine's memory.
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,9 @@ from stepcheck.files import json_file
 from stepcheck.files.io import write_atomically
 from stepcheck.files.json_file import require
 from stepcheck.scenarios.edits import actions_of, step_of
-from stepcheck.scenarios.prompts import private_prompts
+from stepcheck.scenarios.prompts import private_prompts, with_placeholders
 from stepcheck_spec.features.catalogue import problems
+from stepcheck_spec.media_records import Item
 from stepcheck_spec.plain import read, without_defaults
 from stepcheck_spec.records import TOKEN_IDS, Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
@@ -35,6 +36,7 @@ CONFIG_LIMITS = {
     "overlap": 64,
     "draft_tokens": 256,
     "ranks": 64,
+    "host_blocks": 5_000_000,
 }
 
 
@@ -74,8 +76,7 @@ def dumps(scenario: Scenario) -> str:
 
 def to_json(scenario: Scenario) -> dict[str, Any]:
     data = {"format": FORMAT, **without_defaults(scenario)}
-    prompts = [request.prompt for request in scenario.requests]
-    for request, prompt in zip(data["requests"], _abbreviate(prompts), strict=True):
+    for request, prompt in zip(data["requests"], _abbreviate(scenario.requests), strict=True):
         request["prompt"] = prompt if isinstance(prompt, int) else list(prompt)
     return data
 
@@ -83,9 +84,16 @@ def to_json(scenario: Scenario) -> dict[str, Any]:
 def from_json(data: Any) -> Scenario:
     """Raises ValueError with the cause."""
     data = json_file.body(data, "a scenario", FORMAT)
-    if isinstance(data.get("requests"), list):
-        data["requests"] = _spell_out(data["requests"])
-    scenario = _with_retries(read(Scenario, data))
+    if isinstance(written := data.get("requests"), list):
+        data["requests"] = _spell_out(written)
+    scenario = read(Scenario, data)
+    requests = [
+        evolve(each, prompt=_filled(given["prompt"], each.prompt, each.media))
+        if each.media
+        else each
+        for given, each in zip(written or (), scenario.requests, strict=True)
+    ]
+    scenario = _with_retries(evolve(scenario, requests=requests))
     _check_config(scenario.config)
     _check_script(scenario)
     for problem in problems(scenario):
@@ -98,11 +106,21 @@ def config_from_json(data: Any) -> Config:
     return from_json({"format": FORMAT, "config": data, "requests": []}).config
 
 
-def _abbreviate(prompts: list[tuple[int, ...]]) -> list[int | tuple[int, ...]]:
+def _abbreviate(requests: Sequence[ScriptedRequest]) -> list[int | tuple[int, ...]]:
     """Write a prompt as its length wherever that reads back as the same tokens."""
-    private = private_prompts([len(prompt) for prompt in prompts])
+
+    def read_back(written: list[int | tuple[int, ...]]) -> list[tuple[int, ...]]:
+        triples = zip(written, private_prompts(written), requests, strict=True)
+        return [_filled(given, prompt, request.media) for given, prompt, request in triples]
+
+    prompts = [request.prompt for request in requests]
+    private = read_back([len(prompt) for prompt in prompts])
     short = [len(own) if own == other else own for own, other in zip(prompts, private, strict=True)]
-    return short if private_prompts(short) == prompts else list(prompts)
+    return short if read_back(short) == prompts else list(prompts)
+
+
+def _filled(given: object, prompt: tuple[int, ...], media: Sequence[Item]) -> tuple[int, ...]:
+    return with_placeholders(prompt, media) if isinstance(given, int) else prompt
 
 
 def _spell_out(requests: list[Any]) -> list[Any]:

@@ -19,6 +19,9 @@ from stepcheck_spec.rules.own import own_rules
 
 TIGHT, AMPLE = Room.TIGHT, Room.AMPLE
 
+_APART = {Feature.SOAK, Feature.OFFLOAD, Feature.DISAGGREGATION}
+"""These are slow, or rule others out."""
+
 _STRAINS: Mapping[str, Sequence[Shape]] = {
     # More is ready than the budget holds: prompts to split, and decodes that carry drafts.
     "token-budget": (
@@ -84,7 +87,7 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
         Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE),
     ),
     # Anything goes, and then everything at once.
-    "no-crash": (Shape(), Shape(load=TINY, on=set(Feature) - {Feature.SOAK})),
+    "no-crash": (Shape(), Shape(load=TINY, on=set(Feature) - _APART)),
     # Prompts arrive while others decode.
     "single-phase": (Shape(seats=AMPLE, off=[Feature.PREFIX_CACHE]),),
     # A queue forms, in which a small request could slip past a large one.
@@ -130,8 +133,8 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
 def strains_for(profile: Profile) -> dict[str, Sequence[Shape]]:
     """The shapes of each rule that has some, and that an engine with this profile could break."""
     strains = dict(_STRAINS)
-    for support in SUPPORT.values():
-        strains |= support.strains
+    for support in (SUPPORT[feature] for feature in Feature if feature in profile.features):
+        strains |= {rule: (*strains.get(rule, ()), *more) for rule, more in support.strains.items()}
     for rule in own_rules(profile):
         if rule.kind and rule.kind.strains:
             strains[rule.id] = cast(Sequence[Shape], rule.kind.strains)

@@ -37,6 +37,8 @@ def _with_a_drafter(kind: type[Manager]) -> type[Manager]:
 class HybridCache:
     """It has the methods of `Cache`, so the scheduler does not know which it has."""
 
+    is_copying = False
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.pool = BlockPool(config.num_blocks)

@@ -5,7 +5,7 @@ from typing import ClassVar, NoReturn
 
 from attrs import define, frozen
 
-from stepcheck_spec.events import Action, Crashed, Entered
+from stepcheck_spec.events import Action, Crashed, Entered, Notice
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, TrackedRequest
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.records import Config, Feature
@@ -69,6 +69,9 @@ class Rule:
 
     def on_action(self, action: Action) -> None:
         """The engine has answered an action, such as a cache reset."""
+
+    def on_notice(self, notice: Notice) -> None:
+        """A transfer has started, or the like."""
 
     def on_batch(self, ran: CheckedBatch) -> None:
         """A batch is launched. The ledger still shows the time before it."""

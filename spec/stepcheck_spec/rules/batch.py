@@ -50,7 +50,7 @@ class BatchShape(Rule):
         tracked = self.run.requests.get(row.request_id)
         if tracked is None:
             self.fail("request", f"a row names {row.request_id!r}, which was never submitted.")
-        if tracked.request.rank != rank:
+        if rank not in tracked.homes:
             home = tracked.request.rank
             self.fail(
                 "request", f"request {tracked.id} of rank {home} ran on rank {rank}.", tracked.id

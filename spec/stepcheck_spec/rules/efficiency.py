@@ -69,6 +69,8 @@ class DecodeFirst(Rule):
             prefill = next((ran.prefill for ran in rank.batches if ran.prefill), None)
             if prefill is None or rank.holder_blocks > self.run.config.num_blocks:
                 continue
+            if self.run.has_another_limit(rank):
+                continue
             self.exercised |= any(ran.decode for ran in rank.batches)
             if self._room_for_a_decode(rank):
                 for tracked in _left_out(self.run, rank):
@@ -110,6 +112,8 @@ class WorkConserving(Rule):
                 continue
             if not all(tracked.fits for tracked in rank.open.values()):
                 continue
+            if self.run.has_another_limit(rank):
+                continue
             self.exercised |= len(rank.open) > 1
             if not left_out:
                 continue
@@ -118,7 +122,8 @@ class WorkConserving(Rule):
             )
             longest = max(len(tracked.history.tokens) for tracked in rowless)
             room = config.max_batch_tokens - rank.tokens
-            if (1 if config.chunked_prefill else longest) + config.draft_tokens <= room:
+            may_be_cut = config.chunked_prefill and not config.whole_items
+            if (1 if may_be_cut else longest) + config.draft_tokens <= room:
                 name = left_out[0].id
                 self.fail(
                     "idle",
@@ -137,6 +142,12 @@ def _left_out(run: Ledger, rank: Rank) -> list[TrackedRequest]:
         and run.steps_since(tracked.submitted_at) >= run.config.overlap
         and not run.may_wait(tracked)
     ]
+
+
+def ends_in_an_item(run: Ledger, tracked: TrackedRequest, owner: str, *ends: int) -> bool:
+    """Of the request that would hit, or of the one that left the KV."""
+    both = filter(None, (tracked, run.requests.get(owner)))
+    return any(each.has_an_item_across(end) for each in both for end in ends)
 
 
 @define(eq=False)
@@ -174,8 +185,9 @@ class PrefixReuse(Rule):
         if not self._is_ample(rank):
             return
         units, owner = self._shared(tracked, self._cached[rank])
-        if (units := units - bool(config.draft_tokens)) > 0:
-            self._due[tracked.id] = units * self._unit, owner
+        shared, due = units * self._unit, (units - bool(config.draft_tokens)) * self._unit
+        if due > 0 and not ends_in_an_item(self.run, tracked, owner, shared, due):
+            self._due[tracked.id] = due, owner
 
     def on_batch(self, ran: CheckedBatch) -> None:
         for checked in ran.rows if self._due else ():

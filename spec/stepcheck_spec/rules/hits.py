@@ -19,6 +19,7 @@ from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep, TrackedR
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.records import Feature
 from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.efficiency import ends_in_an_item
 
 
 @define
@@ -160,6 +161,8 @@ class NoLostHit(Rule):
                 break
             owners.append(owner)
         due = (len(owners) - bool(self.run.config.draft_tokens)) * size
+        if owners and ends_in_an_item(self.run, tracked, owners[-1], len(owners) * size, due):
+            return
         self.exercised |= due > 0
         if checked.row.start < due:
             owner = owners[checked.row.start // size]

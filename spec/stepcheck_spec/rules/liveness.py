@@ -135,7 +135,8 @@ class ContinuousAdmission(Rule):
             return None
         prompt = max(len(tracked.request.prompt) for tracked in waiting)
         tokens = prompt + decoding * (1 + config.draft_tokens)
-        return waiting[0] if 2 * tokens <= config.max_batch_tokens else None
+        has_room = 2 * tokens <= config.max_batch_tokens and not self.run.has_another_limit(rank)
+        return waiting[0] if has_room else None
 
 
 class NoCrash(Rule):

@@ -77,6 +77,8 @@ class Outputs(Rule):
         if isinstance(report.finish, Finish):
             if tracked.aborted_at is not None:
                 return
+            if report.finish is Finish.FAILED and self.run.may_fail(tracked):
+                return
             if report.finish in _REFUSALS and (not due or not tracked.fits):
                 return
         right = " or ".join(f"'{finish}'" for finish in due)

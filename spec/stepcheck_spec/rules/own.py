@@ -6,7 +6,7 @@ from typing import ClassVar, NoReturn
 from attrs import astuple, field, frozen
 
 from stepcheck_spec.errors import adapter_fault
-from stepcheck_spec.events import Aborted, Action, Entered, Event, Ran, Stepped, Submitted
+from stepcheck_spec.events import Aborted, Action, Entered, Event, Notice, Ran, Stepped, Submitted
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Request, Sampled, Step
 from stepcheck_spec.rules.base import Broken, Violation
@@ -123,7 +123,7 @@ def _tell(rule: Rule, event: Event) -> None:
             rule.on_submit(request)
         case Aborted(request_id):
             rule.on_abort(request_id)
-        case Action() if hook := getattr(rule, f"on_{event.name}", None):
+        case Action() | Notice() if hook := getattr(rule, f"on_{event.name}", None):
             hook(*astuple(event, recurse=False))
         case Entered(rank, name):
             rule.on_collective(rank, name)

@@ -6,6 +6,7 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, Report, TrackedRequest
+from stepcheck_spec.records import Finish
 from stepcheck_spec.rules.base import Rule, count
 
 _MOST_NAMED = 6
@@ -81,7 +82,7 @@ class Reclaim(Rule):
         gone = [
             tracked.id
             for tracked in self.run.requests.values()
-            if tracked.request.rank == rank.index and tracked.id not in rank.holders
+            if rank.index in tracked.homes and tracked.id not in rank.holders
         ]
         if rank.holders:
             excuse = f"the requests that may hold any need at most {rank.holder_blocks}"
@@ -89,8 +90,9 @@ class Reclaim(Rule):
             excuse = f"its last request ended more than {self.run.patience} quiet steps ago"
         else:
             excuse = "it has had no request"
+        holders = [id for id in rank.holders if id in self.run.requests]
         message = f"rank {rank.index} has {count(used, 'block')} in use, and {excuse}."
-        self.fail("blocks", message + self._last_holders(rank, gone), *gone, *rank.holders)
+        self.fail("blocks", message + self._last_holders(rank, gone), *gone, *holders)
 
     def _last_holders(self, rank: Rank, gone: list[str]) -> str:
         """The blocks that ended requests were the last to name. The lost ones are never reused."""
@@ -112,6 +114,8 @@ class Reclaim(Rule):
         )
 
     def _check_last_request(self, tracked: TrackedRequest, report: Report) -> None:
+        if report.finish == Finish.FAILED and self.run.may_fail(tracked):
+            return
         if tracked.reported < tracked.request.max_tokens:
             how = f"it ended with '{report.finish}' and no token."
             self.fail("last-request", unserved(tracked, how), tracked.id)

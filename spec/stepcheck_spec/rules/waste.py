@@ -118,13 +118,18 @@ class NoSkippedRequest(Rule):
         for rank in self.run.ranks:
             decoding = self._decoding[rank.index]
             if rank.rows > 1 and rank.holder_blocks > self.run.config.num_blocks:
-                self.exercised |= len(decoding) > 1
+                self.exercised |= len(decoding) > 1 and self._could_tell(rank.batches[0])
             for tracked in [each for each in decoding if each.last_row_at != now]:
                 if tracked.ended:
                     decoding.discard(tracked)
                     self._missed.pop(tracked, None)
                 elif self._had_room(rank) and not self._may_wait(tracked):
                     self._missed.setdefault(tracked, now)
+
+    def _could_tell(self, ran: CheckedBatch) -> bool:
+        """Only a row with addresses, and with room in its last block, shows that it had them."""
+        size = self.run.config.block_size
+        return any(each.table and (each.row.blocks or size > 1) for each in ran.rows)
 
     def _had_room(self, rank: Rank) -> bool:
         config = self.run.config
@@ -143,7 +148,10 @@ class NoSkippedRequest(Rule):
     def _had_its_blocks(self, checked: CheckedRow) -> bool:
         tracked, start, config = checked.tracked, checked.row.start, self.run.config
         may_be_a_hit = config.prefix_cache and start % config.block_size == 0
-        return start >= tracked.furthest and checked.table == tracked.table and not may_be_a_hit
+        if start < tracked.furthest or may_be_a_hit or checked.kept < len(tracked.table):
+            return False
+        now, before = (len(table or ()) * checked.width for table in (checked.table, tracked.table))
+        return now > 0 and self.run.blocks_for(now) == self.run.blocks_for(before)
 
 
 @define(eq=False)
