@@ -19,6 +19,7 @@ from vllm.config.speculative import SpeculativeMethod
 from vllm.model_executor.models import ModelRegistry
 from vllm.platforms import current_platform
 
+from stepcheck_adapters.vllm import media
 from stepcheck_adapters.vllm.layers import width_of
 from stepcheck_adapters.vllm.options import NOT_OF_THE_SCHEDULER
 from stepcheck_adapters.vllm.releases import construct
@@ -46,6 +47,8 @@ def vllm_config(config: Config, rank: int, scheduler_cls: type | str | None) -> 
     for cache in config.caches:
         if cache.kind is CacheKind.STATE:  # A hybrid model's own hook sets it at this point.
             made.cache_config.mamba_block_size = width_of(config, cache)
+    if media.HAS_MEDIA:
+        media.make_multimodal(made, config)
     return made
 
 

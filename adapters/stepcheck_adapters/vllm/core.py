@@ -70,6 +70,13 @@ class Core(core.EngineCoreProc):
         with suppress(SystemExit):
             self.run_busy_loop()
 
+    def reset_for_new_weights(self, preempt: bool) -> bool:
+        """What `_reset_caches` does, with a choice of whether to preempt."""
+        if not self.reset_prefix_cache(reset_running_requests=preempt):
+            return False
+        self.reset_encoder_cache()
+        return True
+
     def begin_pause(self, mode: str) -> None:
         self.catch_up()
         self._pausing = [self.pause_scheduler(mode, clear_cache=False)]

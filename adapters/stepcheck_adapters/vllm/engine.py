@@ -9,7 +9,7 @@ from vllm.v1.engine import EngineCoreRequestType as Message
 
 from stepcheck_adapters.api_drift import calling
 from stepcheck_adapters.lockstep import Lockstep
-from stepcheck_adapters.vllm import configs, front_end, start_up
+from stepcheck_adapters.vllm import configs, front_end, media, start_up
 from stepcheck_adapters.vllm.agreement import Agreement
 from stepcheck_adapters.vllm.coordinator import Coordinator
 from stepcheck_adapters.vllm.core import Core
@@ -52,12 +52,14 @@ class VLLM(Engine):
             Feature.PAUSE,
             Feature.ID_REUSE,
             Feature.SOAK,
+            *[Feature.MEDIA] * media.HAS_MEDIA,
             *CACHE_FEATURES * HAS_SEVERAL_CACHES,
         },
         promises={
             *("prefix-reuse", "no-lost-hit", "no-needless-row", "no-skipped-request"),
             *("no-stale-drafts", "table-width", "no-token-after-abort", "true-counters"),
-            "no-growth",
+            *("no-growth", "bounded-wait"),
+            *["encode-once"] * media.HAS_MEDIA,
             *("draft-kv", "window-release") * HAS_SEVERAL_CACHES,
         },
         options=OPTIONS,
@@ -123,8 +125,9 @@ class VLLM(Engine):
         core.send(Message.ADD, core.preprocess_add_request(message), late)
 
     def refuses(self, request: Request) -> bool:
-        """The front end's own check."""
-        return len(request.prompt) >= self.config.max_model_len
+        """The front end's own checks."""
+        too_long = len(request.prompt) >= self.config.max_model_len
+        return too_long or media.refuses_items(request, self._cores[request.rank].vllm_config)
 
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:
@@ -141,7 +144,7 @@ class VLLM(Engine):
         preempt = bool(self.config.options.get("reset_running_requests"))
         for core in self._cores:
             core.catch_up()
-        resets = [core.reset_prefix_cache(reset_running_requests=preempt) for core in self._cores]
+        resets = [core.reset_for_new_weights(preempt) for core in self._cores]
         return all(resets)
 
     @calling(RELEASE)

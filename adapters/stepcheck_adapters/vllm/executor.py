@@ -67,5 +67,9 @@ class ModelExecutor(Layers):
     def take_draft_token_ids(self) -> DraftTokenIds:
         return DraftTokenIds(list(self._last.drafts), list(self._last.drafts.values()))
 
+    def reset_encoder_cache(self) -> None:
+        if self.worker.encodings:
+            self.worker.encodings.reset()
+
     def execute_dummy_batch(self) -> None:
         self.worker.execute_placeholder()

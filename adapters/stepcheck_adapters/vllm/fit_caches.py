@@ -38,7 +38,9 @@ def fit_caches(config: Config) -> Config:
     try:
         made = configs.vllm_config(config, 0, None)
         layers = planned(evolve(config, num_blocks=_AMPLE), made)
-    except ValueError as refusal:
+    except (ValueError, AssertionError) as refusal:
+        if "Chunked MM input is required" in str(refusal):
+            return fit_caches(evolve(config, whole_items=False))
         if "prefix_match_unit" in str(refusal):
             return fit_caches(_without(config, "match_unit"))
         if "enough slots" in str(refusal) and config.max_batch_tokens <= config.draft_tokens:

@@ -10,6 +10,7 @@ from vllm.sampling_params import SamplingParams
 from vllm.v1.engine import EngineCoreOutput, EngineCoreRequest, FinishReason, input_processor
 from vllm.v1.metrics.stats import SchedulerStats
 
+from stepcheck_adapters.vllm import media
 from stepcheck_adapters.vllm.releases import construct
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Batch, Config, Counters, Finish, Output, Request, Sampled
@@ -19,6 +20,7 @@ _FINISHES = {
     FinishReason.STOP: Finish.STOP,
     FinishReason.LENGTH: Finish.LENGTH,
     FinishReason.ABORT: Finish.ABORTED,
+    FinishReason.ERROR: Finish.FAILED,
 }
 _IDS_REMEMBERED = 1024
 _MARK = "\N{SECTION SIGN}"
@@ -75,7 +77,7 @@ def core_request(request: Request, config: Config, arrival_time: float) -> Engin
         arrival_time=arrival_time,
         priority=request.priority,
         cache_salt=request.namespace,
-        mm_features=None,
+        mm_features=media.features_of(request),
         pooling_params=None,
         lora_request=None,
         data_parallel_rank=None,

@@ -14,6 +14,7 @@ from vllm.config import SchedulerConfig, VllmConfig
 
 from stepcheck_adapters.vllm import configs
 from stepcheck_adapters.vllm.fit_caches import fit_caches, planned, without_idle_options
+from stepcheck_adapters.vllm.media import fit_encoder
 from stepcheck_adapters.vllm.releases import keywords
 from stepcheck_spec.records import Config
 
@@ -26,8 +27,8 @@ _THRESHOLD = "long_prefill_token_threshold"
 def fit(config: Config) -> Config:
     config = evolve(config, overlap=min(config.overlap, _MAX_OVERLAP))
     if config.caches:
-        return fit_caches(_fit_scheduler(config))
-    return without_idle_options(_fit_scheduler(_fit_pool(config)))
+        return fit_encoder(fit_caches(_fit_scheduler(config)))
+    return fit_encoder(without_idle_options(_fit_scheduler(_fit_pool(config))))
 
 
 def _fit_pool(config: Config) -> Config:

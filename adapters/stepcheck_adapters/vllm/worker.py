@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from attrs import Factory, frozen
 from vllm.v1.core.sched.output import SchedulerOutput
 
+from stepcheck_adapters.vllm import media
 from stepcheck_adapters.vllm.agreement import Agreement
 from stepcheck_adapters.vllm.request_state import PlanError, RequestState
 from stepcheck_adapters.vllm.tables import Tables
@@ -43,6 +44,7 @@ class Worker:
     ) -> None:
         self.config = config
         self.tables = Tables(config)
+        self.encodings = media.Encodings(config) if media.HAS_MEDIA else None
         self._executor = executor
         self._rank = rank
         self._agreement = agreement
@@ -56,6 +58,8 @@ class Worker:
         self._add_requests(plan)
         self._update_requests(plan)
         self.tables.begin(plan)
+        if self.encodings:
+            self.encodings.follow(plan)
         rows = [self._row(plan, id) for id in plan.num_scheduled_tokens]
         forward = Forward()
         if rows:
@@ -76,7 +80,8 @@ class Worker:
         skip_drafts = getattr(plan, "skip_drafts", False)
         agreed = self._agreement.reach(rows, skip_drafts) if self._agreement else {}
         copies = self.tables.take_copies()
-        return self._executor.run(Batch(rows, self._rank, copies=copies, agreed=agreed))
+        batch = Batch(rows, self._rank, copies=copies, agreed=agreed)
+        return self._executor.run(self.encodings.before(batch, plan) if self.encodings else batch)
 
     def _add_requests(self, plan: SchedulerOutput) -> None:
         """The V2 runner also gets resumed requests here."""

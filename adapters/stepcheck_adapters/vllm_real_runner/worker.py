@@ -129,7 +129,7 @@ class VLLMRealRunner(VLLM):
     # The mocks remember their calls, and the runner pads with drafts of its own choosing.
     profile = evolve(
         VLLM.profile,
-        features=VLLM.profile.features - {"soak", *CACHE_FEATURES},
+        features=VLLM.profile.features - {"soak", "media", *CACHE_FEATURES},
         promises=VLLM.profile.promises
-        - {"no-growth", "no-stale-drafts", "draft-kv", "window-release"},
+        - {"no-growth", "no-stale-drafts", "draft-kv", "window-release", "encode-once"},
     )

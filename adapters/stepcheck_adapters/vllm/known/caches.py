@@ -2,14 +2,13 @@
 
 from stepcheck_adapters.defects import defect
 from stepcheck_adapters.patches import Patch, patching
-from stepcheck_adapters.vllm.known.common import SCHEDULE, SCHEDULER, STALLED, demanding
+from stepcheck_adapters.vllm.known.common import SCHEDULE, SCHEDULER, SINCE, STALLED, demanding
 from stepcheck_spec.cache_records import CacheKind
 from stepcheck_spec.profile import Known
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario
 
 _MAMBA = "vllm.v1.core.single_type_kv_cache_manager:MambaManager"
-_SINCE = "vllm>=0.35"
 
 
 def _cached_states(config: Config) -> int:
@@ -101,7 +100,7 @@ KNOWN = (
         defect("vllm-0.35.0-padded-first-token-state"),
         lambda scenario: any(len(request.prompt) == 1 for request in scenario.requests),
         cure=_pads_only_after_a_state,
-        releases=_SINCE,
+        releases=SINCE,
     ),
     Known(
         "kv-integrity",
@@ -109,7 +108,7 @@ KNOWN = (
         defect("vllm-0.35.0-checkpoint-over-running-state"),
         _checkpoints_with_drafts,
         cure=_reserves_every_checkpoint,
-        releases=_SINCE,
+        releases=SINCE,
     ),
     Known(
         "progress",
@@ -118,7 +117,7 @@ KNOWN = (
         lambda scenario: _copies_on_write(scenario.config) > 0,
         matching=STALLED,
         cure=demanding(_copies_on_write),
-        releases=_SINCE,
+        releases=SINCE,
     ),
     Known(
         "progress",
@@ -127,7 +126,7 @@ KNOWN = (
         lambda scenario: _lookahead_blocks(scenario.config) > 0,
         matching=STALLED,
         cure=demanding(_lookahead_blocks),
-        releases=_SINCE,
+        releases=SINCE,
     ),
     Known(
         "progress",
@@ -136,7 +135,7 @@ KNOWN = (
         lambda scenario: bool(scenario.config.overlap and _cached_states(scenario.config)),
         matching=STALLED,
         cure=_waits_before_it_preempts_itself,
-        releases=_SINCE,
+        releases=SINCE,
     ),
     Known(
         "prefix-reuse",
@@ -144,7 +143,7 @@ KNOWN = (
         defect("vllm-0.35.0-smaller-group-loses-hits"),
         _has_a_smaller_group,
         cure=_splits_where_all_groups_meet,
-        releases=_SINCE,
+        releases=SINCE,
     ),
     Known(
         "kv-integrity",
@@ -152,7 +151,7 @@ KNOWN = (
         defect("vllm-0.35.0-drafts-outrun-state-block"),
         _drafts_in_flight_span_a_block,
         cure=_waits_for_its_drafts,
-        releases=_SINCE,
+        releases=SINCE,
     ),
     Known(
         "kv-integrity",
@@ -160,6 +159,6 @@ KNOWN = (
         defect("vllm-0.35.0-drafts-skip-a-state-edge"),
         lambda scenario: scenario.config.draft_tokens >= scenario.config.block_size,
         cure=_crosses_one_edge_at_most,
-        releases=_SINCE,
+        releases=SINCE,
     ),
 )

@@ -10,6 +10,8 @@ from stepcheck_spec.records import Config, Request
 
 SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
 SCHEDULE = f"{SCHEDULER}.schedule"
+SINCE = "vllm>=0.35"
+"""Earlier releases are not driven with the later features, so nobody can say."""
 STALLED = "has not ended|without reaching a new position"
 """A cure that refuses a request would mend anything, so it is for these symptoms alone."""
 
