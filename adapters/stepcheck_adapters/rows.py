@@ -20,6 +20,13 @@ def check_longest(name: str, stated: int, bounds: Sequence[int]) -> None:
         raise KernelError(f"{name} is {stated}, and the longest row has {longest}")
 
 
+def first_of(positions: Sequence[int]) -> int:
+    """Where a row starts. It has no way to say that its positions do not follow each other."""
+    if not positions or list(positions) != list(range(positions[0], positions[0] + len(positions))):
+        raise KernelError(f"a row has the positions {list(positions)}")
+    return positions[0]
+
+
 def row_through_slots(
     request_id: str,
     tokens: Sequence[int],

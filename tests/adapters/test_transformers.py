@@ -13,6 +13,7 @@ if find_spec("transformers") is None or version("transformers") != "5.27.1":
 from transformers.generation.continuous_batching import continuous_api, input_outputs, scheduler
 from transformers.generation.continuous_batching.cache_allocators import (
     FullAttentionCacheAllocator,
+    SlidingAttentionCacheAllocator,
     cache_allocator,
 )
 from transformers.generation.continuous_batching.offloading_manager import OffloadingManager
@@ -21,6 +22,7 @@ from stepcheck import AdapterError, Config, Scenario, check
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.transformers import Transformers
+from stepcheck_spec.cache_records import Cache
 from stepcheck_spec.scenario import ScriptedRequest
 from tests.events import Events
 from tests.project import Project
@@ -207,6 +209,57 @@ def test_inputs_that_no_row_shows_are_checked(monkeypatch, change, message):
     monkeypatch.setattr(input_outputs.ContinuousBatchingIOs, "get_model_kwargs", changed)
     scenario = crowd(pad_inputs=True)
     assert message in play(Transformers, scenario).violation.message
+
+
+def windowed(*caches, **options):
+    scenario = crowd(**options)
+    return evolve(scenario, config=Transformers.fit(evolve(scenario.config, caches=caches)))
+
+
+WINDOW = Cache(kind="window", span=3)
+
+
+def test_a_ring_keeps_only_the_end_of_a_chunk_and_outlasts_its_pool():
+    scenario = windowed(WINDOW)
+    first, *_, last = conforming(
+        evolve(scenario, config=evolve(scenario.config, num_blocks=1))
+    ).rows("a")
+    assert [slot is None for slot in first.caches[0].write_slots] == [True] * 5 + [False] * 3
+    assert last.start == 19 and last.caches[0].reads_first
+
+
+@pytest.mark.parametrize(("full", "window"), [(None, None), (8, None), (None, 8), (8, 12)])
+def test_a_sector_holds_each_cache_s_block_size(full, window):
+    caches = Cache(block_size=full), evolve(WINDOW, block_size=window)
+    scenario = windowed(*caches)
+    assert scenario.config.caches == caches
+    cache = Transformers(scenario.config, None).manager.batch_processor.cache
+    sizes = [each.blocks_per_sector * 4 for each in cache.cache_allocators.values()]
+    assert sizes == [full or 4, window or 4]
+    limit = Transformers.largest_request(evolve(scenario.config, max_model_len=1000))
+    assert limit == cache.max_single_request_tokens
+    conforming(scenario)
+
+
+def test_a_ring_is_offloaded_and_copied_back():
+    scenario = windowed(Cache(), WINDOW, offload_blocks=16)
+    events = conforming(evolve(scenario, config=evolve(scenario.config, num_blocks=9)))
+    assert any(batch.copies for batch in events.batches)
+
+
+@pytest.mark.parametrize(
+    ("method", "change", "rule"),
+    [
+        ("get_write_indices", lambda indices: indices[::-1], "kv-integrity"),
+        ("get_read_indices", lambda indices: indices[1::-1] + indices[2:], "kv-integrity"),
+        ("get_read_indices", lambda indices: indices[::-1], "no-crash"),
+    ],
+    ids=["writes", "reads", "sentinels"],
+)
+def test_a_ring_s_wrong_indices_are_caught(monkeypatch, method, change, rule):
+    real = getattr(SlidingAttentionCacheAllocator, method)
+    monkeypatch.setattr(SlidingAttentionCacheAllocator, method, lambda *given: change(real(*given)))
+    assert new_failure(windowed(Cache(), WINDOW)) == rule
 
 
 def test_a_token_in_flight_is_reported_after_a_cancel():

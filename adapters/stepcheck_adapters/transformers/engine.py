@@ -1,5 +1,6 @@
 """The adapter, which is a client of `ContinuousBatchingManager` and turns its loop by hand."""
 
+from bisect import bisect
 from typing import Any, ClassVar
 from unittest.mock import patch
 
@@ -10,6 +11,7 @@ from transformers.generation.continuous_batching import ContinuousBatchingManage
 from transformers.generation.continuous_batching.scheduler import SCHEDULER_MAPPING
 
 from stepcheck_adapters.api_drift import calling
+from stepcheck_adapters.transformers import layers
 from stepcheck_adapters.transformers.device import as_accelerator, on_the_cpu
 from stepcheck_adapters.transformers.known import KNOWN
 from stepcheck_adapters.transformers.model import BYTES_PER_TOKEN, Model
@@ -48,8 +50,9 @@ class Transformers(Engine):
             Feature.OVERLAP,
             Feature.OVERSIZE,
             Feature.SOAK,
+            Feature.SLIDING_WINDOW,
         },
-        promises={"no-growth"},
+        promises={"no-growth", "window-release"},
         options={
             "scheduler_type": ("fifo", "prefill_first"),
             "safety_margin": (0.0, 0.15, 0.4),
@@ -65,20 +68,27 @@ class Transformers(Engine):
 
     @classmethod
     def fit(cls, config: Config) -> Config:
-        return evolve(
+        config = evolve(
             config,
             max_batch_requests=min(config.max_batch_requests, config.max_batch_tokens),
             block_size=max(config.block_size, 4),
             chunked_prefill=True,
             overlap=min(config.overlap, 1),
         )
+        return evolve(config, caches=layers.fit_caches(config))
+
+    @classmethod
+    def largest_request(cls, config: Config) -> int:
+        """It promises to serve whatever an empty pool holds."""
+        lengths = range(1, config.max_model_len + 1)
+        return bisect(lengths, config.num_blocks, key=lambda size: layers.sectors_for(config, size))
 
     @calling(RELEASE)
     def __init__(self, config: Config, executor: Executor) -> None:
         super().__init__(config, executor)
         self._refusals: list[Output] = []
         self._bootstrapping = config.overlap > 0
-        model = Model(executor, config.block_size)
+        model = Model(executor, config)
         self.manager = ContinuousBatchingManager(model, _GREEDY, _batching_config(config))
         # Start-up has just turned off block tables and padding, for want of a GPU.
         table_width = config.options.get("max_blocks_per_request", 0)
@@ -92,7 +102,8 @@ class Transformers(Engine):
     @calling(RELEASE)
     def submit(self, request: Request) -> None:
         config, length = self.config, len(request.prompt) + request.max_tokens
-        if config.max_model_len < min(length, config.num_blocks * config.block_size):
+        pool_holds_more = layers.sectors_for(config, config.max_model_len + 1) <= config.num_blocks
+        if length > config.max_model_len and pool_holds_more:
             # The engine's only limit is its pool. A lower one is for its client to enforce.
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
             return
@@ -118,7 +129,7 @@ class Transformers(Engine):
         self._bootstrapping &= manager._generation_loop_body(processor, self._bootstrapping)
         outputs, self._refusals = self._refusals, []
         outputs += [_output(result) for result in iter(manager.get_result, None)]
-        return Step(outputs, [_free_blocks(processor.cache)], _held_back(processor.scheduler))
+        return Step(outputs, _free_blocks(processor.cache), _held_back(processor.scheduler))
 
 
 def _output(result: Any) -> Output:
@@ -135,7 +146,7 @@ def _batching_config(config: Config) -> Any:
     offloaded_tokens = config.options.get("offload_blocks", 0) * config.block_size
     return ContinuousBatchingConfig(
         page_size=config.block_size,
-        num_blocks=config.num_blocks,
+        num_sectors=config.num_blocks,
         max_batch_tokens=config.max_batch_tokens,
         max_requests_per_batch=config.max_batch_requests,
         max_blocks_per_request=0,
@@ -154,11 +165,15 @@ def _scheduling_with(scheduler: type | None) -> Any:
     return patch.dict(SCHEDULER_MAPPING, replaced)
 
 
-def _free_blocks(cache: Any) -> int:
-    """A sector is one block here."""
-    [allocator] = cache.cache_allocators.values()
-    free: int = cache.pool.num_free_sectors + cache.pool.count_free_blocks(allocator.index)
-    return free + len(allocator.ledger.cached_blocks)
+def _free_blocks(cache: Any) -> list[int] | None:
+    """Only where a sector is one block. Otherwise fragmentation would look like a leak."""
+    pool, allocators = cache.pool, cache.cache_allocators.values()
+    if any(each.blocks_per_sector > 1 for each in allocators):
+        return None
+    idle = (
+        pool.count_free_blocks(each.index) + len(each.ledger.cached_blocks) for each in allocators
+    )
+    return [pool.num_free_sectors + sum(idle)]
 
 
 def _held_back(scheduler: Any) -> dict[str, str]:

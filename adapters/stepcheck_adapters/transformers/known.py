@@ -25,6 +25,10 @@ def _offloads(scenario: Scenario) -> bool:
     return bool(scenario.config.options.get("offload_blocks")) and outgrows_the_pool(scenario)
 
 
+def _pads_a_lone_window(scenario: Scenario) -> bool:
+    return len(scenario.config.caches) == 1 and bool(scenario.config.options.get("pad_inputs"))
+
+
 _PACKAGE = "transformers.generation.continuous_batching"
 _CLEAR = f"{_PACKAGE}.scheduler:Scheduler.clear_cancelled_requests"
 _CANCELS = "cancelled_states.append(state)"
@@ -57,6 +61,20 @@ KNOWN = (
                 f"{_PACKAGE}.offloading_manager:OffloadingManager._reserve_cpu_blocks",
                 "sectors_needed = {}",
                 "self._cpu_pool.try_to_free_sectors(); sectors_needed = {}",
+            )
+        ),
+        releases=_RELEASES,
+    ),
+    Known(
+        "no-crash",
+        "padding cuts max_length_k to the pool's size, which a sliding layer's keys can exceed",
+        defect("transformers-5.27.1-padded-key-length-cut"),
+        _pads_a_lone_window,
+        cure=patching(
+            Patch(
+                f"{_PACKAGE}.input_outputs:ContinuousBatchingIOs.get_model_kwargs",
+                "self.cache.max_tokens_read, 1024",
+                "self.cache.max_tokens_read + self.cache.max_batch_tokens, 1024",
             )
         ),
         releases=_RELEASES,
