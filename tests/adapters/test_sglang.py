@@ -28,14 +28,22 @@ from stepcheck import AdapterError, Config, Executor, Scenario, check
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.sglang.runner import Runner
+from stepcheck_spec.cache_records import Cache
 from stepcheck_spec.events import Entered, Ran
 from stepcheck_spec.features.cache_reset import CacheReset
+from stepcheck_spec.pools import all_free
 from stepcheck_spec.scenario import ScriptedRequest
 from tests.events import Events
 from tests.project import Project
 
 TIGHT = Config(4, 3, block_size=2, num_blocks=14, max_model_len=28, chunked_prefill=True)
 HOPEFUL = {"ignore_eos": False, "clip_max_new_tokens_estimation": 1}
+SECOND_CACHES = [
+    Cache(kind="window", span=3),
+    Cache(kind="window", span=9, num_blocks=5),
+    Cache(kind="state"),
+    Cache(kind="state", block_size=5, num_blocks=7),
+]
 
 has_the_defects = pytest.mark.skipif(version("sglang") != "1.0.1", reason="they are 1.0.1's")
 
@@ -153,7 +161,7 @@ def test_a_run_leaves_nothing_behind_for_the_next():
     assert (conforming(scenario).seen, threading.active_count(), process.children()) == before
 
 
-@settings(max_examples=20, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
+@settings(max_examples=50, phases=[Phase.generate], deadline=None, derandomize=True, database=None)
 @given(
     st.builds(
         Config,
@@ -161,6 +169,7 @@ def test_a_run_leaves_nothing_behind_for_the_next():
         *[st.booleans()] * 3,
         overlap=st.integers(0, 2),
         ranks=st.integers(1, 2),
+        caches=st.sampled_from([(), *([each] for each in SECOND_CACHES)]),
         options=st.fixed_dictionaries(
             {name: st.sampled_from(values) for name, values in SGLang.profile.options.items()}
         ),
@@ -170,7 +179,8 @@ def test_sglang_starts_with_whatever_fit_gives_and_has_that_pool(config):
     fitted = SGLang.fit(config)
     assert SGLang.fit(fitted) == fitted
     engine = SGLang(fitted, Silent())
-    assert engine.step().free_blocks == (fitted.num_blocks,) * fitted.ranks
+    assert all_free(fitted, engine.step())
+    assert engine._ranks[0].scheduler.max_running_requests == fitted.max_batch_requests
     engine.close()
 
 
@@ -330,7 +340,7 @@ def test_a_subclass_starts_from_a_passing_run(tmp_path):
     child.start()
     child.join()
     assert child.exitcode == 0
-    assert project.with_verdict("known") == {"progress", "continuous-admission", "refusal"}
+    assert project.with_verdict("known") == {known.rule for known in SGLang.profile.known}
 
 
 @pytest.mark.parametrize("belief", ["is_extend_in_batch", "global_num_tokens"])

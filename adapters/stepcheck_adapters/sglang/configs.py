@@ -1,11 +1,13 @@
 """Which configs SGLang accepts, and how to say one in its terms."""
 
-from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from attrs import evolve
+from sglang.srt.arg_groups import mamba_hook
 from sglang.srt.server_args import ServerArgs
 
+from stepcheck_adapters.sglang import caches, media
 from stepcheck_spec.records import Config, Request, Scalar
 
 OTHER_OPTIONS: dict[str, tuple[Scalar, ...]] = {
@@ -13,9 +15,9 @@ OTHER_OPTIONS: dict[str, tuple[Scalar, ...]] = {
     "retract_on_reset": (False, True),
     "clip_max_new_tokens_estimation": (4096, 1, 4),
 }
-"""How the adapter calls SGLang. Every other option is a field of `ServerArgs`."""
+"""How the adapter calls SGLang."""
 
-OPTIONS = OTHER_OPTIONS | {
+_SERVER_OPTIONS: dict[str, tuple[Scalar, ...]] = {
     "schedule_policy": ("fcfs", "lpm", "lof", "shortest-prefill-first", "dfs-weight", "hrrn"),
     "schedule_conservativeness": (1.0, 0.3, 0.0),
     "enable_mixed_chunk": (False, True),
@@ -29,6 +31,9 @@ OPTIONS = OTHER_OPTIONS | {
     "enable_prefill_delayer": (False, True),
     "prefill_delayer_max_delay_passes": (30, 2),
 }
+OPTIONS = OTHER_OPTIONS | _SERVER_OPTIONS | caches.OPTIONS | media.OPTIONS
+_NO_FIELDS = {*OTHER_OPTIONS, *caches.OPTIONS, *media.OPTIONS} - {*caches.SERVER_OPTIONS}
+"""Every other option is a field of `ServerArgs`."""
 
 PROMPT_MARGIN = 6
 """A prompt must be this much shorter than both the context and the pool."""
@@ -36,6 +41,7 @@ PROMPT_MARGIN = 6
 
 def fit(config: Config) -> Config:
     """Meet SGLang's start-up checks, and say the token budget in the limits that it has."""
+    config = caches.divide_the_pool(config)
     page, least = config.block_size, PROMPT_MARGIN + 1
     budget, max_model_len = config.max_batch_tokens, max(config.max_model_len, least)
     if config.chunked_prefill:
@@ -46,17 +52,21 @@ def fit(config: Config) -> Config:
     num_blocks = max(config.num_blocks, -(-least // page))
     # The seats are all that bounds a decode. SGLang itself lowers them to half the pool.
     seats = min(config.max_batch_requests, budget, num_blocks * page // 2)
-    return evolve(
+    config = evolve(
         config,
         max_batch_tokens=budget,
         max_batch_requests=seats,
         num_blocks=num_blocks,
         max_model_len=max_model_len,
+        encoder_budget=0,
+        encoder_cache=0,
+        whole_items=False,
         overlap=min(config.overlap, 1),
         options={
             name: value for name, value in config.options.items() if _accepts(config, name, value)
         },
     )
+    return caches.fit_caches(config)
 
 
 def _accepts(config: Config, option: str, value: Scalar) -> bool:
@@ -76,7 +86,8 @@ def largest_request(config: Config) -> int:
     """SGLang keeps the prompt's margin. Of the pool it keeps a page and a token, and rounds up."""
     pool = config.num_blocks * config.block_size
     longest_prompt = min(config.max_model_len, pool) - PROMPT_MARGIN
-    return max(0, min(longest_prompt + 1, pool - 2 * config.block_size))
+    room = min(pool - 2 * config.block_size, caches.window_room(config))
+    return max(0, min(longest_prompt + 1, room))
 
 
 def ignores_eos(request: Request, config: Config) -> bool:
@@ -87,11 +98,10 @@ def ignores_eos(request: Request, config: Config) -> bool:
 def server_args(config: Config) -> ServerArgs:
     """Arguments that have passed SGLang's own validation. It divides some among the ranks."""
     options: dict[str, Any] = {
-        name: value for name, value in config.options.items() if name not in OTHER_OPTIONS
+        name: value for name, value in config.options.items() if name not in _NO_FIELDS
     }
     chunk = config.max_batch_tokens * config.ranks if config.chunked_prefill else -1
     arguments = ServerArgs(
-        model_path=str(Path(__file__).with_name("model")),
         device="cpu",
         attention_backend="torch_native",
         grammar_backend="none",
@@ -109,8 +119,11 @@ def server_args(config: Config) -> ServerArgs:
         schedule_low_priority_values_first=config.priority,
         tp_size=config.ranks,
         attn_dp_size=config.ranks,
+        **caches.arguments(config),
         **options,
     )
-    arguments.resolve_once()
-    arguments.check_server_args()
+    # Only a GPU has the kernels that take checkpoints, and none of them is run here.
+    with patch.object(mamba_hook, "_platform_supports_mamba_cache_extra_buffer", lambda: True):
+        arguments.resolve_once()
+        arguments.check_server_args()
     return arguments

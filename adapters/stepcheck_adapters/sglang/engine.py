@@ -1,5 +1,6 @@
 """The adapter, which stands where SGLang's tokenizer manager does."""
 
+import os
 import pkgutil
 from array import array
 from collections.abc import Iterator
@@ -18,9 +19,10 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 
 from stepcheck_adapters.api_drift import calling
 from stepcheck_adapters.lockstep import Lockstep
-from stepcheck_adapters.sglang import configs
+from stepcheck_adapters.sglang import caches, configs, media
 from stepcheck_adapters.sglang.known import KNOWN
 from stepcheck_adapters.sglang.rank import Rank, starting
+from stepcheck_spec.cache_records import Cache, CacheKind
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Profile
@@ -49,6 +51,9 @@ class SGLang(Engine):
             Feature.DATA_PARALLEL,
             Feature.OVERSIZE,
             Feature.SOAK,
+            Feature.SLIDING_WINDOW,
+            Feature.RECURRENT_STATE,
+            Feature.MEDIA,
         },
         promises={"prefix-reuse", "table-width", "no-needless-row", "true-counters", "no-growth"},
         options=configs.OPTIONS,
@@ -82,8 +87,9 @@ class SGLang(Engine):
         # SGLang reads this from the environment once, on import.
         clip = config.options.get("clip_max_new_tokens_estimation", _DEFAULT_CLIP)
         prefill_admission.CLIP_MAX_NEW_TOKENS = clip
+        _set_environment(config)
         members = map(self._lockstep.group, range(config.ranks))
-        self._ranks = [Rank(scheduler, arguments, executor, member) for member in members]
+        self._ranks = [Rank(scheduler, config, arguments, executor, member) for member in members]
         try:
             with starting():
                 self._lockstep.run([rank.turn for rank in self._ranks])
@@ -98,7 +104,7 @@ class SGLang(Engine):
             self._refusals.append(Output(request.id, finish=Finish.REJECTED))
         else:
             self._is_aborted[request.id] = False
-            rank.socket.inbox.append(_message(request, configs.ignores_eos(request, self.config)))
+            rank.socket.inbox.append(_message(request, self.config))
 
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:
@@ -122,8 +128,8 @@ class SGLang(Engine):
         for rank in self._ranks:
             rank.socket.outbox.clear()
         outputs += [output for message in messages for output in self._outputs(message)]
-        free_blocks = [rank.free_blocks() for rank in self._ranks]
-        return Step(outputs, free_blocks, counters=_counters(messages))
+        full, *own = zip(*(rank.free_blocks() for rank in self._ranks), strict=True)
+        return Step(outputs, full, counters=_counters(messages), own_free_blocks=own)
 
     def _outputs(self, message: Any) -> Iterator[Output]:
         if isinstance(message, AbortReq):
@@ -145,6 +151,15 @@ class SGLang(Engine):
     def close(self) -> None:
         for rank in self._ranks:
             rank.close()
+
+
+def _set_environment(config: Config) -> None:
+    """SGLang reads these whenever it needs them."""
+    for option, variable in caches.ENVIRONMENT.items():
+        if option in config.options:
+            os.environ[variable] = str(config.options[option])
+        else:
+            os.environ.pop(variable, None)
 
 
 def _counters(messages: list[Any]) -> Counters:
@@ -170,11 +185,11 @@ def _is_too_long(request: Request, scheduler: Scheduler) -> bool:
     )
 
 
-def _message(request: Request, ignore_eos: bool) -> TokenizedGenerateReqInput:
+def _message(request: Request, config: Config) -> TokenizedGenerateReqInput:
     sampling = SamplingParams(
         max_new_tokens=request.max_tokens,
         stop_token_ids=None if request.stop_token is None else [request.stop_token],
-        ignore_eos=ignore_eos,
+        ignore_eos=configs.ignores_eos(request, config),
         temperature=0,
     )
     sampling.normalize(None)
@@ -187,7 +202,7 @@ def _message(request: Request, ignore_eos: bool) -> TokenizedGenerateReqInput:
         stream=True,
         input_text=None,
         input_embeds=None,
-        mm_inputs=None,
+        mm_inputs=media.processed(request, config),
         token_type_ids=None,
         return_logprob=False,
         logprob_start_len=-1,
@@ -198,4 +213,6 @@ def _message(request: Request, ignore_eos: bool) -> TokenizedGenerateReqInput:
 
 def warm_up() -> None:
     """SGLang imports more modules for its first scheduler. Do that before any fork."""
-    SGLang(Config(8, 2, 2, 8, 8, prefix_cache=True), Executor()).close()
+    for others in ([], [Cache(kind=CacheKind.WINDOW, span=2)], [Cache(kind=CacheKind.STATE)]):
+        config = SGLang.fit(Config(8, 2, 2, 8, 8, prefix_cache=True, caches=others))
+        SGLang(config, Executor()).close()

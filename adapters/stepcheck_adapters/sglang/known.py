@@ -7,11 +7,17 @@ from sglang.srt.managers.scheduler_components import prefill_admission
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
 from stepcheck_adapters.patches import Patch, patching
+from stepcheck_adapters.sglang.caches import window_room
 from stepcheck_adapters.sglang.configs import PROMPT_MARGIN, ignores_eos
+from stepcheck_adapters.sglang.media import runs
+from stepcheck_spec.cache_records import CacheKind
 from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Known
 from stepcheck_spec.records import Config, Request
 from stepcheck_spec.scenario import Scenario
+
+_SENTINELS = 4
+"""So many pad values spell an item's identity."""
 
 
 def _pool(scenario: Scenario) -> int:
@@ -69,6 +75,25 @@ def _aborts_under_pressure(scenario: Scenario) -> bool:
     return aborts and outgrows_the_pool(halved)
 
 
+def _outgrows_the_window_pool(scenario: Scenario) -> bool:
+    room = window_room(scenario.config)
+    return any(len(request.prompt) + request.max_tokens > room for request in _accepted(scenario))
+
+
+def _has_states(scenario: Scenario) -> bool:
+    return any(cache.kind is CacheKind.STATE for cache in scenario.config.caches)
+
+
+def _has_a_short_run(scenario: Scenario) -> bool:
+    items = [item for request in scenario.requests for item in request.media]
+    return any(len(run) < _SENTINELS for item in items for run in runs(item))
+
+
+def _aborts_a_clipped_request(scenario: Scenario) -> bool:
+    aborted = [request for request in scenario.requests if request.aborts is not None]
+    return _prompt_leaves_a_page_at_most(evolve(scenario, requests=aborted))
+
+
 class _ReservesNoToken(Engine):
     def __init__(self, config: Config, executor: Executor) -> None:
         prefill_admission.IGNORE_EOS_RESERVE_TOKENS = 0
@@ -83,6 +108,15 @@ class _RefusesWhatItCannotAdmit(Engine):
         longest = (config.num_blocks - 2) * config.block_size
         for rank in self._ranks:
             rank.scheduler.max_req_input_len = min(rank.scheduler.max_req_input_len, longest)
+
+
+class _RefusesWhatOutgrowsTheWindowPool(Engine):
+    _ranks: list[Any]
+
+    def __init__(self, config: Config, executor: Executor) -> None:
+        super().__init__(config, executor)
+        for rank in self._ranks:
+            rank.scheduler.max_req_len = min(rank.scheduler.max_req_len, window_room(config))
 
 
 _rounds_up_the_prompt_alone = patching(
@@ -110,6 +144,14 @@ _retracts_the_last_one_too = patching(
         "        _retract_victim(\n"
         "            retracted_reqs[-1], request_retirer=request_retirer, evict_for_req_count=0\n"
         f"        )\n{_GIVES_UP}",
+    )
+)
+_caps_an_aborted_output = patching(
+    Patch(
+        "sglang.srt.managers.req:Req.update_finish_state",
+        "self.to_finish = None",
+        "self.to_finish = None; self.finished_len = "
+        "min(len(self.output_ids), self.sampling_params.max_new_tokens)",
     )
 )
 _RELEASES = "sglang>=1.0.1"
@@ -153,6 +195,37 @@ KNOWN = (
         defect("sglang-1.0.1-parked-chunk-aborts-a-decode"),
         lambda scenario: scenario.config.chunked_prefill and outgrows_the_pool(scenario),
         cure=_retracts_the_last_one_too,
+        releases=_RELEASES,
+    ),
+    Known(
+        "progress",
+        "a request that the window's pool cannot hold is accepted, and then waits for ever",
+        defect("sglang-1.0.1-window-pool-admission-stall"),
+        _outgrows_the_window_pool,
+        matching="passed without a row",  # The cure would hide any bug that such a request meets.
+        cure=_RefusesWhatOutgrowsTheWindowPool,
+        releases=_RELEASES,
+    ),
+    Known(
+        "prefix-reuse",
+        "with Mamba states, a prompt that is sent again may find no checkpoint before its end",
+        defect("sglang-1.0.1-resent-prompt-misses-its-state"),
+        _has_states,
+        releases=_RELEASES,
+    ),
+    Known(
+        "prefix-reuse",
+        "an item of under four positions in a row puts its whole prompt in a namespace of its own",
+        defect("sglang-1.0.1-short-item-splits-the-namespace"),
+        _has_a_short_run,
+        releases=_RELEASES,
+    ),
+    Known(
+        "output",
+        "a request with max_new_tokens 0 that is aborted in flight reports a dummy token",
+        defect("sglang-1.0.1-abort-reports-a-dummy-token"),
+        _aborts_a_clipped_request,
+        cure=_caps_an_aborted_output,
         releases=_RELEASES,
     ),
 )

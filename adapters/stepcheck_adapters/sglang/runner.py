@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from attrs import evolve
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.managers.mm_utils import pad_mm_tokens
 from sglang.srt.model_executor.forward_batch_info import ForwardBatch
 from sglang.srt.model_executor.forward_mode import ForwardMode
 from sglang.srt.model_executor.model_runner import ModelRunner, ModelRunnerOutput
@@ -13,6 +15,10 @@ from sglang.srt.models.registry import ModelRegistry
 from sglang.srt.runtime_context import get_parallel
 
 from stepcheck_adapters.rows import KernelError, row_through_slots
+from stepcheck_adapters.sglang.media import Encoder
+from stepcheck_adapters.sglang.states import States
+from stepcheck_adapters.sglang.window import Window
+from stepcheck_spec.cache_records import State, Table
 from stepcheck_spec.engine import Executor
 from stepcheck_spec.records import Agreed, Batch, Kind, Row
 
@@ -24,18 +30,23 @@ _KINDS = {
 
 
 class _Model(torch.nn.Module):
+    pad_input_ids = staticmethod(pad_mm_tokens)
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
 
-ModelRegistry.models["LlamaForCausalLM"] = _Model
+ModelRegistry.models.update(LlamaForCausalLM=_Model, FalconH1ForCausalLM=_Model)
 
 
 class Runner(ModelRunner):
     """It loads nothing and captures nothing, but sizes and builds the pools as ever."""
 
     executor: Executor
+    encoder: Encoder
     preloaded_weights_bytes = 0
+    _second: Window | States | None = None
+    """The cache beside full attention."""
 
     def init_torch_distributed(self) -> None:
         self.pp_group = get_parallel().pp_group
@@ -45,18 +56,35 @@ class Runner(ModelRunner):
         torch.set_num_threads(1)  # As SGLang does beside a GPU.
         self.model = _Model()
         self.dtype = self.model_config.dtype
-        self.sliding_window_size = None
+        span = self.model_config.sliding_window_size
+        self.sliding_window_size = span and span - 1  # As Gemma 3 and gpt-oss count it.
         self.prefill_aware_swa = False
+
+    def init_attention_backends(self) -> None:
+        """The second pool's blocks are numbered after the first's, and its page of padding."""
+        super().init_attention_backends()
+        first_block = self.max_total_num_tokens // self.page_size + 1
+        if self.req_to_token_pool.holds_state_slots:
+            self._second = States(self, first_block)
+        elif self.is_hybrid_swa:
+            self._second = Window(self, first_block)
 
     def init_cuda_graphs(self, capture_decode_cuda_graph: bool = True) -> None:
         self.prefill_cuda_graph_runner = self.decode_cuda_graph_runner = None
 
     def forward(self, batch: ForwardBatch, pp_proxy_tensors: None = None) -> ModelRunnerOutput:
-        rows, rank = list(self._rows(batch)), get_parallel().attn_dp_rank
+        drops, encodes = self.encoder.run(batch)
+        rows, copies = list(self._rows(batch)), []
+        if self._second and rows:
+            entries = self._second.entries(batch, rows)
+            rows = [_with_caches(row, entry) for row, entry in zip(rows, entries, strict=True)]
+            copies = self._second.copies()
+        rank = get_parallel().attn_dp_rank
+        launched = Batch(rows, rank, copies=copies, drops=drops, encodes=encodes)
         if get_parallel().num_dp_ranks > 1:  # One rank may then prefill while another decodes.
-            self._results = self.executor.run(Batch(rows, rank, agreed=_agreed(batch)))
+            self._results = self.executor.run(evolve(launched, agreed=_agreed(batch)))
         else:
-            self._results = self.executor.run(Batch(rows, rank, _KINDS.get(batch.forward_mode)))
+            self._results = self.executor.run(evolve(launched, kind=_KINDS.get(batch.forward_mode)))
         return ModelRunnerOutput(LogitsProcessorOutput(next_token_logits=None), can_run_graph=False)
 
     def sample(self, *args: Any, **kwargs: Any) -> torch.Tensor:
@@ -84,6 +112,11 @@ class Runner(ModelRunner):
         ):
             query, keys = slice(first, end), tables[table, :length].tolist()
             yield row_through_slots(id, tokens[query], positions[query], keys, writes[query])
+
+
+def _with_caches(row: Row, second: Table | State) -> Row:
+    full = Table(slots=row.slots, write_slots=row.write_slots)
+    return Row(row.request_id, row.start, row.tokens, caches=(full, second))
 
 
 def _agreed(batch: ForwardBatch) -> dict[str, Agreed]:
