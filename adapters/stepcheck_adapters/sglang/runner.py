@@ -76,7 +76,7 @@ class Runner(ModelRunner):
         drops, encodes = self.encoder.run(batch)
         rows, copies = list(self._rows(batch)), []
         if self._second and rows:
-            entries = self._second.entries(batch, rows)
+            entries: Iterator[Table | State] = self._second.entries(batch, rows)
             rows = [_with_caches(row, entry) for row, entry in zip(rows, entries, strict=True)]
             copies = self._second.copies()
         rank = get_parallel().attn_dp_rank

@@ -128,7 +128,8 @@ class Model:
             return []
         copies = self._watcher.copies()
         tables = [table for row in rows for table in row.caches if isinstance(table, Table)]
-        written = [slot for each in (*rows, *tables) for slot in each.write_slots or ()]
+        writers: list[Row | Table] = [*rows, *tables]
+        written = [slot for each in writers for slot in each.write_slots or ()]
         pages = {slot // self._page_size for slot in written if slot is not None}
         self._watcher.stamp(pages.union(*(row.blocks[-1:] for row in rows if row.blocks)))
         return copies
