@@ -18,7 +18,17 @@ because the specification allows what they describe, or cannot say it:
 | vllm-project/vllm#42523 | A result lands on a reused id | Ids are never reused |
 """
 
-from benchmarks.faults import held_out_invented, held_out_upstream, invented, upstream
+from benchmarks.faults import (
+    caches,
+    held_out_features,
+    held_out_invented,
+    held_out_upstream,
+    invented,
+    media,
+    transfers,
+    upstream,
+    waste,
+)
 from benchmarks.faults.patch import Fault, together
 from stepcheck_spec.engine import Engine
 
@@ -27,6 +37,11 @@ CATALOGUE: tuple[Fault, ...] = (
     *invented.FAULTS,
     *held_out_upstream.FAULTS,
     *held_out_invented.FAULTS,
+    *caches.FAULTS,
+    *media.FAULTS,
+    *transfers.FAULTS,
+    *waste.FAULTS,
+    *held_out_features.FAULTS,
 )
 
 

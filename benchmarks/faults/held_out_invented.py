@@ -115,7 +115,7 @@ FAULTS = (
                 "if (state := self._open.get(request_id)) and (state.blocks or not state.output):",
             )
         ],
-        LEAKED,
+        LEAKED | {"no-token-after-abort"},
         case(ask(2, 44), ask(2, 44, aborts=25), blocks=24, budget=48),
         held_out=True,
     ),
@@ -224,7 +224,7 @@ FAULTS = (
                 "self._ranks[0].abort",
             )
         ],
-        LEAKED | {"fcfs", "priority-order"},
+        LEAKED | {"fcfs", "priority-order", "no-token-after-abort"},
         case(ask(1, 40, aborts=1, rank=1), budget=48, ranks=2),
         held_out=True,
     ),

@@ -99,7 +99,9 @@ class Plan:
         start = self.cache.covered(prefix)
         if why := self._over_budget(state.length - start):
             return why
-        if self.encoder.obstacle or self._chunk_end(state, start, state.length) == start:
+        if not self.encoder.obstacle:
+            self._chunk_end(state, start, state.length)  # It may meet one.
+        if self.encoder.obstacle:
             return self.encoder.obstacle
         if why := self.cache.shortage(state, prefix):
             return why
@@ -111,7 +113,7 @@ class Plan:
         if why := self._over_budget(remaining):
             return why
         end = self._chunk_end(state, state.computed, state.prefill_end)
-        if end == state.computed:
+        if end == state.computed and self.encoder.obstacle:
             return self.encoder.obstacle
         if state.request.media:
             self.encoder.take(state, state.computed, end)

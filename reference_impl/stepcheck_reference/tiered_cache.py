@@ -64,11 +64,14 @@ class TieredCache(Cache):
 
     def shortage(self, state: RequestState, prefix: tuple[int, ...]) -> Exclusion | None:
         """Fetch only with room for the whole prompt, and only once, or it might never start."""
+        if self._fetches.get(state) in self._copies:
+            return FETCHING
         if why := super().shortage(state, prefix):
             return why
         if state not in self._fetches and (copy := self._fetch(state, prefix)):
             self._fetches[state] = copy
-        return FETCHING if self._fetches.get(state) in self._copies else None
+            return FETCHING
+        return None
 
     def publish(self, state: RequestState) -> None:
         """Also store the new blocks. That starts in the next step, and after their batch."""

@@ -26,6 +26,7 @@ from tests.unusual.caching import (
     TrimsVictims,
     WholeLifetime,
 )
+from tests.unusual.layers import LateRelease, Layered, Ring, SeparatePools
 from tests.unusual.timing import (
     BatchPerRow,
     Bursts,
@@ -71,6 +72,10 @@ UNUSUAL = (
     Defragments,
     TrimsVictims,
     RefusesReset,
+    Layered,
+    LateRelease,
+    SeparatePools,
+    Ring,
     Lifo,
     ReversedRows,
     Bursts,

@@ -3,6 +3,7 @@
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -40,6 +41,7 @@ from stepcheck_spec.events import (
 )
 from stepcheck_spec.features.catalogue import ACTIONS, NOTICES
 from stepcheck_spec.features.media.items import Register
+from stepcheck_spec.features.transfers import misrouted
 from stepcheck_spec.plain import read, without_defaults
 from stepcheck_spec.records import Batch, Exclusion, Request, Row, Sampled, Step
 from stepcheck_spec.rules.own import Listed
@@ -158,11 +160,7 @@ class Recording:
         require(line.rank < ranks, f"the rank is {line.rank}, and config.ranks is {ranks}")
         require(len(line.prompt) <= longest, f"a prompt has at most {longest:,} tokens")
         require(0 <= min(line.prompt) <= max(line.prompt) < 2**63, "a token lies in 0..2^63-1")
-        prefill_ranks = range(self.header.config.prefill_ranks)
-        require(
-            line.prefill_rank in (None, *prefill_ranks), "that prefill_rank is none that prefills"
-        )
-        for problem in self._items.problems(line):
+        for problem in chain(misrouted(self.header.config, line), self._items.problems(line)):
             raise ValueError(problem)
         self.submitted.add(line.id)
         self._open[line.id] = len(line.prompt)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
+from numbers import Integral
 from typing import NamedTuple
 
 from stepcheck_spec.errors import AdapterError
@@ -36,7 +37,7 @@ class CopyEngine:
 
     def poll(self, number: int, step: int, wait: bool) -> Iterator[TransferEnded]:
         """End it if it is due, and before it the earlier ones of its stream."""
-        if number not in range(len(self._outcomes)):
+        if not (isinstance(number, Integral) and 0 <= number < len(self._outcomes)):
             raise AdapterError(f"poll() was given {number!r:.80}, which transfer() never returned")
         flight = self._in_flight.get(number)
         if flight is None or (flight.due > step and not wait):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from math import ceil
+from typing import NamedTuple
 
 from attrs import evolve
 
@@ -9,6 +10,8 @@ from stepcheck import AdapterError, Batch, Config, Engine, Output, Profile, Row,
 from stepcheck.run.runner import Observer, outcome_of, play
 from stepcheck.scenarios.model import continuation
 from stepcheck_spec.events import Entered
+from stepcheck_spec.features.transfers.notices import Synced
+from stepcheck_spec.records import Transfer
 from stepcheck_spec.scenario import ScriptedRequest
 
 CONFIG = Config(
@@ -28,7 +31,7 @@ A, B, C = ask("a"), ask("b"), ask("c")
 
 def answer(request):
     """What the model would say to a request, if nothing stopped it."""
-    return continuation(request.namespace, request.prompt, 32)
+    return continuation(request.namespace, request.prompt, 32, request.media)
 
 
 def row(request, start, end, drafts=(), **fields):
@@ -73,11 +76,27 @@ def exclude(**reasons):
     return Step(excluded=reasons)
 
 
-def replay(requests, *steps, resets=(), pauses=(), voids=True, promises=(), waivers=(), **config):
+class Poll(NamedTuple):
+    number: int
+    wait: bool = False
+
+
+def replay(
+    requests,
+    *steps,
+    resets=(),
+    pauses=(),
+    delays=(),
+    failures=(),
+    voids=True,
+    promises=(),
+    waivers=(),
+    **config,
+):
     """The outcome of the given steps, whether or not they serve the requests to the end.
 
-    A step is a list. Its batches and collectives run in order, and then its bare rows as one batch.
-    It reports its outputs, along with its `free` or `exclude`.
+    A step is a list. Its batches, collectives, transfers and polls run in order, and then its bare
+    rows as one batch. It reports its outputs, along with its `free` or `exclude`.
     """
     script = iter(steps)
 
@@ -108,8 +127,11 @@ def replay(requests, *steps, resets=(), pauses=(), voids=True, promises=(), waiv
             return _perform(items, self.executor)
 
     watcher = _Watcher()
+    scenario = Scenario(evolve(CONFIG, **config), requests, resets, pauses=pauses)
     with suppress(_ScriptOver):
-        play(Scripted, Scenario(evolve(CONFIG, **config), requests, resets, pauses=pauses), watcher)
+        play(
+            Scripted, evolve(scenario, transfer_delays=delays, transfer_failures=failures), watcher
+        )
     outcome = outcome_of(watcher.checker)
     assert watcher.checker.over or next(script, None) is None, "the run ended before the script"
     return outcome
@@ -129,6 +151,12 @@ def _perform(items, executor):
                 executor.run(item)
             case Entered(rank, name):
                 executor.collective(rank, name)
+            case Transfer():
+                executor.transfer(item)
+            case Poll(number, wait):
+                executor.poll(number, wait=wait)
+            case Synced(rank, running):
+                executor.synced(rank, running)
             case _:
                 raise item
     if rows:

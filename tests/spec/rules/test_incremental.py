@@ -22,7 +22,8 @@ from tests.spec.rules.naive import NaiveCache
 from tests.spec.rules.script import PATIENCE, A, ask, decode, idle, prefill, replay, say
 from tests.unusual.scenarios import draw_scenario
 
-SHOWING = [Reference, *(each for each in unusual.UNUSUAL if not issubclass(each, unusual.Hidden))]
+OTHERWISE = unusual.Hidden, unusual.Layered
+SHOWING = [Reference, *(each for each in unusual.UNUSUAL if not issubclass(each, OTHERWISE))]
 engines, seeds = st.sampled_from(SHOWING), st.integers(0, 2**32)
 seeded = settings(max_examples=600, deadline=None, derandomize=True, database=None)
 

@@ -3,7 +3,7 @@
 from attrs import evolve
 
 from stepcheck import Counters, Step
-from stepcheck.scenarios.model import _propose
+from stepcheck.scenarios.model import DRAFT_ACCEPTANCE, _propose
 from stepcheck_spec import digests
 from tests.spec.rules.cases import clause, exercises
 from tests.spec.rules.script import A, B, answer, ask, decode, prefill, replay, row, say
@@ -15,7 +15,7 @@ def proposed(request, nth, count=2):
     """The drafts that the model proposes along with its n-th token."""
     known = request.prompt + answer(request)[:nth]
     digest = digests.of_prompt(None, known)[-1]
-    return _propose(digest, len(known), answer(request)[nth], count)
+    return _propose(digest, len(known), answer(request)[nth], count, DRAFT_ACCEPTANCE)
 
 
 @clause("no-needless-row", "sure", legal=[3], illegal=[2])

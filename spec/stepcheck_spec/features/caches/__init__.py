@@ -18,7 +18,8 @@ from stepcheck_spec.ledger import Amendment, Ledger
 from stepcheck_spec.pools import Pools
 from stepcheck_spec.scenario import Scenario
 
-_MOST_CACHES, _LARGEST_BLOCK = 16, 65_536
+_MOST_CACHES = 16
+_LIMITS = {"block_size": 65_536, "num_blocks": 5_000_000}
 
 
 class _Caches(Amendment):
@@ -46,8 +47,9 @@ def _problems(scenario: Scenario) -> Iterator[str]:
     for at, cache in enumerate(config.caches):
         if cache.lookahead and not config.draft_tokens:
             yield f"config.caches[{at}].lookahead: a drafter needs config.draft_tokens above 0"
-        if (cache.block_size or 0) > _LARGEST_BLOCK:
-            yield f"config.caches[{at}].block_size: the limit is {_LARGEST_BLOCK:,}"
+        for name, limit in _LIMITS.items():
+            if (getattr(cache, name) or 0) > limit:
+                yield f"config.caches[{at}].{name}: the limit is {limit:,}"
 
 
 MEANING = Meaning(

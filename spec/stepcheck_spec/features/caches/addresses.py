@@ -73,7 +73,7 @@ class Known:
         """The positions before the row that it reads, and whose entries are new or changed."""
         first, start, stride = view.reads.start, view.checked.row.start, view.stride
         old, new, seen = self.entries, view.entries, self.span
-        self.entries, self.span = new, range(first, view.checked.own_end)
+        self.entries, self.span = new, range(first, min(view.reads.stop, view.checked.own_end))
         if not seen.start <= first < seen.stop:
             return [range(first, start)]
         end = min(seen.stop, start)

@@ -12,7 +12,7 @@ from stepcheck_spec.features.meaning import POLICIES, Meaning
 from stepcheck_spec.features.transfers.bookkeeping import Traffic
 from stepcheck_spec.features.transfers.kv import MovingKv, ShownAddresses
 from stepcheck_spec.features.transfers.notices import Synced, TransferEnded, TransferStarted
-from stepcheck_spec.records import Config
+from stepcheck_spec.records import Config, Request
 from stepcheck_spec.scenario import Scenario
 
 _LONGEST_DELAY = 100_000
@@ -36,14 +36,18 @@ def _problems(scenario: Scenario) -> Iterator[str]:
     if any(number < 0 for number in scenario.transfer_failures):
         yield "transfer_failures: transfers are numbered from 0"
     for request in scenario.requests:
-        who = f"request {request.id!r:.80}"
-        if request.rank < config.prefill_ranks:
-            yield f"{who} has rank {request.rank}, which only prefills"
-        if request.prefill_rank not in (None, *range(config.prefill_ranks)):
-            yield (
-                f"{who} has prefill_rank {request.prefill_rank}, and config.prefill_ranks is "
-                f"{config.prefill_ranks}"
-            )
+        yield from misrouted(config, request)
+
+
+def misrouted(config: Config, request: Request) -> Iterator[str]:
+    who = f"request {request.id!r:.80}"
+    if request.rank < config.prefill_ranks:
+        yield f"{who} has rank {request.rank}, which only prefills"
+    if request.prefill_rank not in (None, *range(config.prefill_ranks)):
+        yield (
+            f"{who} has prefill_rank {request.prefill_rank}, and config.prefill_ranks is "
+            f"{config.prefill_ranks}"
+        )
 
 
 MEANING = Meaning(

@@ -156,6 +156,8 @@ class Memories:
             cell = move.cell if ok else Cell(cause=Cause("{one} had failed", flight))
             carriers = (*cell.carriers, flight)[-_HOPS_TOLD:]
             self._store(move.destination, cell._replace(carriers=carriers))
+            if cell.cause:
+                self._pass_on(move.destination, cell)
         flight.moves = []
 
     def void(self) -> None:
@@ -165,6 +167,14 @@ class Memories:
         for moves in self.incoming.values():
             for move in moves:
                 move.cell = EMPTY
+
+    def _pass_on(self, slot: Slot, spoiled: Cell) -> None:
+        """A move that began before this arrived took it to be sound, as it then still was."""
+        for move in self._outgoing.get(slot, ()):
+            reader, writers = move.flight, (each.flight for each in self.incoming.get(slot, ()))
+            if not any(reader.is_ordered_with(w) and w.number < reader.number for w in writers):
+                move.cell = move.cell if move.cell.cause else spoiled
+                self._alert(move.destination)
 
     def _meet(self, slot: Slot, cell: Cell, who: Flight | Writer | str) -> None:
         for moves, doing in ((self._outgoing, "reading"), (self.incoming, "writing")):
