@@ -37,8 +37,8 @@ FAULTS = (
             Edit(
                 PLAN,
                 "        while not (room :=",
-                "        if self.rows and not self.cache.pool.free: return QUEUED\n        "
-                "while not (room :=",
+                "        if self.rows and not self.cache.pool.free: return Exclusion('busy')\n"
+                "        while not (room :=",
             )
         ],
         STARVED | {"no-skipped-request"},

@@ -26,6 +26,7 @@ def main() -> int:
     parser.add_argument("--part", choices=catalogue.PARTS, default=catalogue.DEVELOPMENT)
     parser.add_argument("--seconds", type=float, default=_SECONDS, help="of CPU time, per trial")
     parser.add_argument("--seeds", type=int, default=1, help="how many, counted from 0")
+    parser.add_argument("--shrink", action="store_true", help="also shrink what is found")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the trials there")
     parser.add_argument("--witnesses", action="store_true", help="only check that each is live")
     arguments = parser.parse_args()
@@ -40,7 +41,7 @@ def main() -> int:
     trials = [
         each
         for host, bugs in by_host.items()
-        for each in once_apart(partial(_try, host, bugs, arguments.seeds, arguments.seconds))
+        for each in once_apart(partial(_try, host, bugs, arguments))
     ]
     print(f"\n{report.totals(trials)}")
     if arguments.json:
@@ -61,11 +62,12 @@ def _chosen(parser: argparse.ArgumentParser, part: str, names: list[str]) -> dic
     return {host: [bug for bug in bugs if bug.host == host] for host in hosts if host not in absent}
 
 
-def _try(host: Host, bugs: Sequence[Bug], seeds: int, seconds: float) -> list[trial.Trial]:
+def _try(host: Host, bugs: Sequence[Bug], arguments: argparse.Namespace) -> list[trial.Trial]:
     engine, trials = sound(host), []
     for bug in bugs:
-        for seed in range(seeds):
-            trials.append(once_apart(partial(trial.run, bug, engine, seed, seconds)))
+        for seed in range(arguments.seeds):
+            run = partial(trial.run, bug, engine, seed, arguments.seconds, arguments.shrink)
+            trials.append(once_apart(run))
             print(report.line(trials[-1]), flush=True)
     return trials
 

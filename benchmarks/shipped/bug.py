@@ -55,11 +55,21 @@ class Before(NamedTuple):
         return Patch(self.function, self.words, f"\n{margin}".join(lines))
 
 
+def instead(function: str, mended: str, faulty: str) -> Patch:
+    """Replace one expression by another, and trigger the canary where their values differ."""
+    return Patch(function, mended, f"canary.instead({mended}, {faulty})")
+
+
+def without(function: str, statement: str) -> Patch:
+    """Take out a statement, and trigger the canary where it would have run."""
+    return Patch(function, statement, "canary(True)")
+
+
 @frozen(kw_only=True)
 class Bug:
     name: str
     host: Host
-    upstream: str
+    upstream: str = "invented"
     """The thread that describes it, or the releases between which the source was mended."""
     summary: str
     edits: tuple[Patch | Before, ...]

@@ -5,7 +5,8 @@ from importlib import import_module
 
 from benchmarks.shipped.bug import Bug
 
-DEVELOPMENT, SEALED = PARTS = "development", "sealed"
+DEVELOPMENT, SEALED, INVENTED = PARTS = "development", "sealed", "invented"
+"""No release had the bugs of the last, so they are counted apart."""
 
 
 def families(part: str) -> dict[str, tuple[Bug, ...]]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from benchmarks.shipped.trial import Moment, Trial
+from stepcheck_spec.rules.base import count
 
 _STAGES = "reached", "triggered", "detected"
 HEADER = (
@@ -15,6 +16,8 @@ HEADER = (
 def line(trial: Trial) -> str:
     stages = [_when(getattr(trial, stage)) for stage in _STAGES]
     verdict = trial.symptom or f"missed in {_when(trial.ended)}"
+    if trial.requests is not None:
+        verdict += f"; shrunk to {count(trial.requests, 'request')}"
     if trial.unrelated:
         verdict += f"; also without the edits: {', '.join(trial.unrelated)}"
     return f"| {' | '.join([trial.bug, trial.upstream, str(trial.seed), *stages, verdict])} |"

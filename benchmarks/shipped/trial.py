@@ -2,7 +2,7 @@
 
 from attrs import Factory, define, frozen
 
-from benchmarks.hunt import hunt
+from benchmarks.hunt import hunt, shrunk
 from benchmarks.shipped import cpu_clock
 from benchmarks.shipped.bug import Bug
 from benchmarks.shipped.planting import planted
@@ -32,11 +32,13 @@ class Trial:
     message: str | None = None
     scenario: object = None
     """The one that failed, as its file would have it."""
+    requests: int | None = None
+    """In that scenario, once it is shrunk."""
     unrelated: dict[str, object] = Factory(dict)
     """A scenario for each symptom that the engine also has without the edits."""
 
 
-def run(bug: Bug, engine: type[Engine], seed: int, seconds: float) -> Trial:
+def run(bug: Bug, engine: type[Engine], seed: int, seconds: float, shrink: bool = False) -> Trial:
     """This edits the engine and the clock, so call it in a process of its own."""
     trial = Trial(bug.name, bug.upstream, seed)
     with planted(bug, engine) as (canary, conforms_unedited):
@@ -55,8 +57,13 @@ def run(bug: Bug, engine: type[Engine], seed: int, seconds: float) -> Trial:
             trial.triggered = trial.triggered or (now if canary.triggered else None)
 
         found = hunt(engine, seed=seed, seconds=seconds, wanted=is_the_bug_s, watch=note).finding
-    if found and trial.ended.cpu_seconds <= seconds:
-        trial.detected, trial.symptom = trial.ended, str(found.symptom)
-        trial.message = found.violation.message
-        trial.scenario = scenario_file.to_json(found.scenario)
+        if not found or trial.ended.cpu_seconds > seconds:
+            return trial
+        if shrink:
+            smallest = shrunk(engine, found)
+            found = smallest if conforms_unedited(smallest.scenario) else found
+            trial.requests = len(found.scenario.requests)
+    trial.detected, trial.symptom = trial.ended, str(found.symptom)
+    trial.message = found.violation.message
+    trial.scenario = scenario_file.to_json(found.scenario)
     return trial

@@ -20,7 +20,7 @@ WITNESS = Scenario(Config(8, 2, 2, 4, 8), [ScriptedRequest("a", [5, 6], 2)])
 
 
 def bug_with(code, breaks=None):
-    edits = (Before(SUBMIT, "self.", code),)
+    edits = (Before(SUBMIT, "(self._router", code),)
     return Bug(
         name="x", host=HOST, upstream="", summary="", edits=edits, witness=WITNESS, breaks=breaks
     )
@@ -29,8 +29,8 @@ def bug_with(code, breaks=None):
 DROPS = bug_with("if canary(request.max_tokens == 2): return", breaks="work-conserving")
 
 
-def tried(bug, engine=None, seconds=0.5):
-    return once_apart(lambda: trial.run(bug, engine or sound(HOST), 0, seconds))
+def tried(bug, engine=None, seconds=0.5, shrink=False):
+    return once_apart(lambda: trial.run(bug, engine or sound(HOST), 0, seconds, shrink))
 
 
 @each_bug_of("transformers")
@@ -44,7 +44,7 @@ def test_a_witness_of_sglang_is_live_and_conforms_without_its_edits(part, number
 
 
 def test_a_third_of_each_family_is_sealed():
-    development, sealed = map(catalogue.families, catalogue.PARTS)
+    development, sealed = map(catalogue.families, (catalogue.DEVELOPMENT, catalogue.SEALED))
     assert sealed.keys() <= development.keys()
     for family, bugs in development.items():
         held_back = len(sealed.get(family, ()))
@@ -73,7 +73,8 @@ def test_an_edit_that_fits_no_line_is_an_error():
 
 
 def test_a_bug_is_reached_then_triggered_then_detected():
-    result = tried(DROPS, seconds=20)
+    result = tried(DROPS, seconds=20, shrink=True)
+    assert report.line(result).endswith("shrunk to 1 request |")
     assert 0 < result.reached.scenarios <= result.triggered.scenarios <= result.detected.scenarios
     assert result.message and not result.unrelated
     assert report.totals([result]) == "Of 1 trials: 1 reached, 1 triggered, 1 detected."

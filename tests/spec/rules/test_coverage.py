@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from stepcheck_spec.features.catalogue import AMENDED_RULES
 from stepcheck_spec.rules.catalogue import RULES
 from tests.spec.rules.cases import BROKEN, EXERCISED
 
@@ -16,7 +17,8 @@ def all_cases():
 
 
 def test_every_clause_is_broken_by_some_test():
-    assert {(rule.id, clause) for rule in RULES.values() for clause in rule.clauses} == BROKEN
+    rules = *RULES.values(), *AMENDED_RULES
+    assert {(rule.id, clause) for rule in rules for clause in rule.clauses} == BROKEN
 
 
 def test_every_rule_is_seen_exercised_and_not():
