@@ -4,6 +4,7 @@ A cure is put directly above the class whose profile lists it, since that is whe
 A subclass of that class keeps all its own methods on top, so a cure cannot mend a bug of theirs.
 """
 
+import sys
 from collections.abc import Iterable
 
 from stepcheck_spec.engine import Engine
@@ -41,3 +42,16 @@ def cured(engine: type[Engine], entries: Iterable[Known]) -> type[Engine]:
 
 def _above(owner: type, cure: type) -> type:
     return cure if issubclass(cure, owner) else type(cure.__name__, (cure, owner), {})
+
+
+def stock_of(engine: type[Engine], known: Known) -> type[Engine]:
+    """The built-in adapter that is nearest to the engine, among those that have the defect."""
+    owner = declarer(engine, known)
+    own = (base for base in engine.__mro__ if issubclass(base, owner) and "profile" in vars(base))
+    return next((base for base in own if _is_built_in(base)), owner)
+
+
+def _is_built_in(adapter: type) -> bool:
+    module = sys.modules.get(adapter.__module__)
+    is_ours = adapter.__module__.startswith(f"{__package__}.")
+    return is_ours and getattr(module, adapter.__name__, None) is adapter

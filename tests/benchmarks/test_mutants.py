@@ -38,7 +38,11 @@ def test_every_label_names_a_mutant(by_name):
 @pytest.mark.parametrize(
     ("name", "rule", "differs"),
     [
-        ("plan:Plan._add_row: [-self.budget -= len(tokens) + len(drafts)-]{+pass+}", "token-budget", True),
+        (
+            "plan:Plan._add_row: [-self.budget -= len(tokens) + len(drafts)-]{+pass+}",
+            "token-budget",
+            True,
+        ),
         ("plan:Plan.admit: [-break-]{+pass+}", "no-crash", True),
         ("plan:Plan.admit: [-break-]{+return+}", None, False),
         ("state:RequestState.accept: [-self.drafts = sampled.drafts-]{+pass+}", None, True),

@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 from attrs import fields, fields_dict
 
 from stepcheck_adapters import defects
-from stepcheck_adapters.cures import cured, declarer
+from stepcheck_adapters.cures import cured, stock_of
 from stepcheck_adapters.origins import origins_of
 from stepcheck_adapters.stdio import crashes
 from stepcheck_adapters.stdio.messages import OPTIONAL_CALLS, Declared, KnownEntry
@@ -225,7 +225,7 @@ def _overrides(kind: type[Engine], method: str) -> bool:
 
 def _stock_of(kind: type[Engine]) -> type[Engine] | None:
     """The built-in adapter whose known defects it inherits, unless it is that adapter."""
-    owners = (declarer(kind, each) for each in kind.profile.known if defects.is_built_in(each))
+    owners = (stock_of(kind, each) for each in kind.profile.known if defects.is_built_in(each))
     return next((owner for owner in owners if owner is not kind), None)
 
 

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from stepcheck_adapters.api_drift import importing
 from stepcheck_adapters.offline import pin_to_loopback
@@ -16,4 +18,20 @@ with importing("vllm", "0.35.0"):
 
     warm_up()
 
-__all__ = ["VLLM"]
+if TYPE_CHECKING:
+    from stepcheck_adapters.vllm.connectors.nixl import VLLMNixl
+    from stepcheck_adapters.vllm.connectors.offload import VLLMOffload
+
+__all__ = ["VLLM", "VLLMNixl", "VLLMOffload"]
+_WITH_CONNECTORS = {"VLLMOffload": "offload", "VLLMNixl": "nixl"}
+
+
+def __getattr__(name: str) -> type:
+    """These load on first use, since they are slow to import and need a recent release."""
+    if name not in _WITH_CONNECTORS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with importing("vllm", "0.35.0"):
+        adapter: type = getattr(
+            import_module(f"{__name__}.connectors.{_WITH_CONNECTORS[name]}"), name
+        )
+    return adapter

@@ -21,8 +21,7 @@ from vllm.platforms import current_platform
 
 from stepcheck_adapters.vllm import media
 from stepcheck_adapters.vllm.layers import width_of
-from stepcheck_adapters.vllm.options import NOT_OF_THE_SCHEDULER
-from stepcheck_adapters.vllm.releases import construct
+from stepcheck_adapters.vllm.releases import construct, keywords
 from stepcheck_spec.cache_records import CacheKind
 from stepcheck_spec.pools import Pools
 from stepcheck_spec.records import Config
@@ -32,9 +31,11 @@ _ASYNC_DRAFT_METHOD = "ngram_gpu" if "ngram_gpu" in get_args(SpeculativeMethod) 
 _MODEL = str(Path(__file__).with_name("model"))
 
 
-def vllm_config(config: Config, rank: int, scheduler_cls: type | str | None) -> VllmConfig:
+def vllm_config(
+    config: Config, rank: int, scheduler_cls: type | str | None, **more: Any
+) -> VllmConfig:
     """A new config for one rank, which has passed vLLM's own validation."""
-    model = copy.copy(_model_config(config.max_model_len, experts=config.ranks > 1))
+    model = copy.copy(_model_config(config.max_model_len, experts=in_lockstep(config)))
     parallel = _parallel_config(config, rank)
     made = VllmConfig(
         model_config=model,
@@ -43,6 +44,7 @@ def vllm_config(config: Config, rank: int, scheduler_cls: type | str | None) -> 
         scheduler_config=scheduler_config(config, scheduler_cls),
         speculative_config=_speculative_config(config, model, parallel),
         cache_config=_cache_config(config),
+        **more,
     )
     for cache in config.caches:
         if cache.kind is CacheKind.STATE:  # A hybrid model's own hook sets it at this point.
@@ -50,6 +52,10 @@ def vllm_config(config: Config, rank: int, scheduler_cls: type | str | None) -> 
     if media.HAS_MEDIA:
         media.make_multimodal(made, config)
     return made
+
+
+def in_lockstep(config: Config) -> bool:
+    return config.ranks > 1 and not config.prefill_ranks
 
 
 def _cache_config(config: Config) -> CacheConfig:
@@ -96,7 +102,7 @@ def _model_config(max_model_len: int, *, experts: bool) -> ModelConfig:
 
 
 def _parallel_config(config: Config, rank: int) -> ParallelConfig:
-    if config.ranks == 1:
+    if not in_lockstep(config):
         return ParallelConfig()
     return ParallelConfig(
         data_parallel_size=config.ranks,
@@ -109,7 +115,7 @@ def _parallel_config(config: Config, rank: int) -> ParallelConfig:
 
 def scheduler_config(config: Config, scheduler_cls: type | str | None) -> SchedulerConfig:
     settings: dict[str, Any] = {
-        name: value for name, value in config.options.items() if name not in NOT_OF_THE_SCHEDULER
+        name: value for name, value in config.options.items() if name in keywords(SchedulerConfig)
     }
     if config.overlap > 1:
         settings["async_scheduling_depth"] = config.overlap + 1

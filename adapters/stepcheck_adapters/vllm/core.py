@@ -72,10 +72,16 @@ class Core(core.EngineCoreProc):
 
     def reset_for_new_weights(self, preempt: bool) -> bool:
         """What `_reset_caches` does, with a choice of whether to preempt."""
-        if not self.reset_prefix_cache(reset_running_requests=preempt):
+        has_a_connector = self.vllm_config.kv_transfer_config is not None
+        try:
+            done = self.reset_prefix_cache(preempt, reset_connector=has_a_connector)
+        except RuntimeError as error:  # The client gets the error, and the core goes on.
+            if not (has_a_connector and "Failed to reset" in str(error)):
+                raise
             return False
-        self.reset_encoder_cache()
-        return True
+        if done:
+            self.reset_encoder_cache()
+        return bool(done)
 
     def begin_pause(self, mode: str) -> None:
         self.catch_up()

@@ -4,7 +4,7 @@ import traceback
 from typing import ClassVar
 
 from vllm.v1.core.sched.interface import SchedulerInterface
-from vllm.v1.engine import EngineCoreOutput
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, EngineCoreRequest
 from vllm.v1.engine import EngineCoreRequestType as Message
 
 from stepcheck_adapters.api_drift import calling
@@ -82,11 +82,12 @@ class VLLM(Engine):
         self._open: dict[str, tuple[int, str]] = {}
         """Each request's rank, and its id there."""
         self._ids = front_end.Ids(executor)
-        self._refusals: list[Output] = []
+        self._own_outputs: list[Output] = []
+        """What the front end tells a client by itself."""
         self._lockstep = Lockstep(config.ranks, executor)
         self._coordinator: Coordinator | None = None
         try:
-            if config.ranks > 1:
+            if configs.in_lockstep(config):
                 delay = config.options.get("wave_message_delay", 0)
                 self._coordinator = Coordinator(config.ranks, delay)
             self._cores = [self._start(rank) for rank in range(config.ranks)]
@@ -108,20 +109,23 @@ class VLLM(Engine):
 
     @calling(RELEASE)
     def submit(self, request: Request) -> None:
-        options, core = self.config.options, self._cores[request.rank]
-        self._clock += not options.get("arrival_ties")
+        self._clock += not self.config.options.get("arrival_ties")
         message = front_end.core_request(request, self.config, self._clock)
         if self._ids.assign(message):
             for each in self._cores:  # The client has waited for its abort to be taken.
                 each.let_messages_in()
         if self.refuses(request):
-            self._refusals.append(Output(request.id, finish=Finish.REJECTED))
+            self._own_outputs.append(Output(request.id, finish=Finish.REJECTED))
             return
         self._open[request.id] = request.rank, message.request_id
         if self._coordinator:
             message.current_wave = self._coordinator.wave
             self._coordinator.request_sent(request.rank)
-        late = bool(options.get("arrive_during_forward") and core.has_work())
+        self._send(request, message)
+
+    def _send(self, request: Request, message: EngineCoreRequest) -> None:
+        core = self._cores[request.rank]
+        late = bool(self.config.options.get("arrive_during_forward") and core.has_work())
         core.send(Message.ADD, core.preprocess_add_request(message), late)
 
     def refuses(self, request: Request) -> bool:
@@ -132,7 +136,9 @@ class VLLM(Engine):
     @calling(RELEASE)
     def abort(self, request_id: str) -> None:
         if request_id not in self._open:  # It was refused, and its client no longer listens.
-            self._refusals = [each for each in self._refusals if each.request_id != request_id]
+            self._own_outputs = [
+                each for each in self._own_outputs if each.request_id != request_id
+            ]
             return
         rank, id = self._open.pop(request_id)
         self._cores[rank].send(
@@ -160,11 +166,9 @@ class VLLM(Engine):
     @calling(RELEASE)
     def step(self) -> Step:
         self._clock += 1
-        self._lockstep.run([core.turn for core in self._cores])
-        if self._coordinator:
-            self._coordinator.pass_a_step()
-        outputs, self._refusals = self._refusals, []
-        messages = [message for core in self._cores for message in core.take_outputs()]
+        self._turn()
+        outputs, self._own_outputs = self._own_outputs, []
+        messages = self._messages()
         outputs += [self._heard(output) for message in messages for output in message.outputs]
         for core in self._cores:
             core.let_messages_in()
@@ -175,6 +179,14 @@ class VLLM(Engine):
             counters=front_end.counters_of([*filter(None, (m.scheduler_stats for m in messages))]),
             paused_ranks=[rank for rank, core in enumerate(self._cores) if core.has_paused()],
         )
+
+    def _turn(self) -> None:
+        self._lockstep.run([core.turn for core in self._cores])
+        if self._coordinator:
+            self._coordinator.pass_a_step()
+
+    def _messages(self) -> list[EngineCoreOutputs]:
+        return [message for core in self._cores for message in core.take_outputs()]
 
     def _heard(self, message: EngineCoreOutput) -> Output:
         output = front_end.output_of(message)

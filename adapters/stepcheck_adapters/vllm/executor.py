@@ -12,13 +12,14 @@ from stepcheck_adapters.vllm.releases import construct
 from stepcheck_adapters.vllm.worker import Forward, Worker
 
 
-class _Result(Future[ModelRunnerOutput]):
+class Result(Future[ModelRunnerOutput]):
     """It is ready once the messages that came during its forward pass have been handled."""
 
     def __init__(self, forward: Forward, let_messages_in: Callable[[], bool]) -> None:
         super().__init__()
         self._forward = forward
         self._let_messages_in = let_messages_in
+        self.on_taken: Callable[[ModelRunnerOutput], None] | None = None
         self.set_result(
             construct(
                 ModelRunnerOutput,
@@ -37,7 +38,15 @@ class _Result(Future[ModelRunnerOutput]):
     def result(self, timeout: float | None = None) -> ModelRunnerOutput:
         self._let_messages_in()
         self._forward.mark_received()
-        return super().result(timeout)
+        output, on_taken, self.on_taken = super().result(timeout), self.on_taken, None
+        if on_taken:
+            on_taken(output)
+        return output
+
+    @property
+    def output(self) -> ModelRunnerOutput:
+        """For the worker's side, which does not wait."""
+        return super().result()
 
 
 class ModelExecutor(Layers):
@@ -61,7 +70,7 @@ class ModelExecutor(Layers):
         return self.sample_tokens(None, non_block)
 
     def sample_tokens(self, grammar_output: object, non_block: bool = False) -> Any:
-        result = _Result(self._last, self.let_messages_in)
+        result = Result(self._last, self.let_messages_in)
         return result if non_block else result.result()
 
     def take_draft_token_ids(self) -> DraftTokenIds:

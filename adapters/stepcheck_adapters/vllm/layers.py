@@ -14,6 +14,7 @@ HAS_SEVERAL_CACHES = hasattr(managers.MambaManager, "layer_config")
 """Before 0.35 a layer was described in other terms, of which only full attention is spoken here."""
 
 _VALUES_PER_TOKEN = 8
+BYTES_PER_TOKEN = 2 * _VALUES_PER_TOKEN * torch.float32.itemsize
 _ON_THE_GRID_OF_HITS = -1
 """A value of the option `checkpoint`."""
 
@@ -59,7 +60,7 @@ class Layers:
         self.groups = [group_of[name] for name in self._layers]
 
     def get_supported_kv_cache_layouts(self) -> list[list[str]]:
-        return [["LBNHC"]]
+        return [["LBHNC", "LBNHC"] if self._config.moves_kv else ["LBNHC"]]
 
     def determine_available_memory(self) -> list[int]:
         """Any amount will do, because `num_gpu_blocks_override` sizes the pool."""

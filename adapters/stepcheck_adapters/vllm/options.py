@@ -17,7 +17,7 @@ _OF_THE_CLIENT: Options = {
 }
 """How the adapter calls vLLM."""
 
-_OF_THE_RANKS: Options = {
+OF_THE_RANKS: Options = {
     "wave_message_delay": (0, 1, 3, 40),
     "max_cudagraph_capture_size": (0, 4, 64),
     "dbo_token_threshold": (0, 2, 4),
@@ -41,11 +41,9 @@ OF_THE_CACHES: Options = {
 }
 """Which windows and states are kept for later hits."""
 
-NOT_OF_THE_SCHEDULER = (
-    _OF_THE_CLIENT | _OF_THE_RANKS | (OF_THE_CACHES if HAS_SEVERAL_CACHES else {})
-)
-"""Every other option is a field of `SchedulerConfig`, those that a subclass adds too."""
+_OF_THE_ADAPTER = _OF_THE_CLIENT | OF_THE_RANKS | (OF_THE_CACHES if HAS_SEVERAL_CACHES else {})
+"""An option that has the name of a field of `SchedulerConfig` sets it, be it a subclass's."""
 
-OPTIONS = NOT_OF_THE_SCHEDULER | {
+OPTIONS = _OF_THE_ADAPTER | {
     name: values for name, values in _OF_THE_SCHEDULER.items() if name in keywords(SchedulerConfig)
 }

@@ -16,7 +16,8 @@ from stepcheck.files.errors import InputError
     "--template",
     type=click.Choice(list(TEMPLATES)),
     default="minimal",
-    help="Start from a small whole engine (the default), or from a subclass of vLLM's Scheduler.",
+    help="Start from a small whole engine (the default), or from a scheduler or a KV connector "
+    "inside vLLM.",
 )
 def init(name: str, template: str) -> None:
     """Write an engine called NAME, its tests and its CI workflow, in the current folder."""
@@ -33,7 +34,7 @@ def init(name: str, template: str) -> None:
         click.echo(f"The workflow fails until you set STEPCHECK_SOURCE: see {workflow}.")
     if not (root / ".git").exists():
         click.echo("GitHub runs the workflow only if this folder is the root of the repository.")
-    if template == "vllm" and not find_spec("vllm"):
+    if template.startswith("vllm") and not find_spec("vllm"):
         click.echo("vLLM is not installed here, and the engine needs it.")
     click.echo(f'A bare `pytest` that collects conformance/ needs stepcheck_engine = "{name}".')
     click.echo(f"Edit {adapter}, and check it with:  pytest conformance --engine={name}")

@@ -8,11 +8,14 @@ from os.path import lexists
 from pathlib import Path
 from typing import NamedTuple
 
+import stepcheck_adapters
 from stepcheck.engines.registry import named_engines
 from stepcheck.files import pyproject
 from stepcheck.files.errors import InputError
 
 _FOLDER = Path(__file__).parent / "templates"
+_CONNECTOR = Path(stepcheck_adapters.__file__).parent / "vllm/connectors/store.py"
+"""All of it but its docstring goes into the template for a connector."""
 _SUITE = "from stepcheck.suite import *"
 _UNSET = "${{ vars.STEPCHECK_SOURCE }}  # TO DO: set this variable, or write the source here."
 
@@ -27,6 +30,7 @@ class Template(NamedTuple):
 TEMPLATES = {
     "minimal": Template("MinimalEngine", "pytest-xdist"),
     "vllm": Template("MyEngine", "pytest-xdist vllm==0.35.0"),
+    "vllm-connector": Template("MyEngine", "pytest-xdist vllm==0.35.0"),
 }
 
 
@@ -60,7 +64,9 @@ def _check_name(name: str, root: Path) -> None:
 
 def _adapter(name: str, template: str) -> str:
     """The minimal template is a link to the example, whose docstring speaks of the checkout."""
-    text = _fill(f"{template}.py", NAME=name)
+    text = _fill(
+        f"{template}.py", NAME=name, CONNECTOR=_CONNECTOR.read_text("utf-8").split('"""\n\n', 1)[1]
+    )
     return text.replace(" Copy it to start your own.", " Edit it into your own.").replace(
         "examples/minimal_engine.py:MinimalEngine", name
     )

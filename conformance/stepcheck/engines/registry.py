@@ -29,6 +29,8 @@ BUILT_IN = {
     "reference-static": "stepcheck_adapters.reference:StaticReference",
     "vllm": "stepcheck_adapters.vllm:VLLM",
     "vllm-real-runner": "stepcheck_adapters.vllm_real_runner:VLLMRealRunner",
+    "vllm-offload": "stepcheck_adapters.vllm:VLLMOffload",
+    "vllm-nixl": "stepcheck_adapters.vllm:VLLMNixl",
     "sglang": "stepcheck_adapters.sglang:SGLang",
     "transformers": "stepcheck_adapters.transformers:Transformers",
     "deepinfer": "stepcheck_adapters.deepinfer:DeepInfer",

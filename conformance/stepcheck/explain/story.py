@@ -35,7 +35,7 @@ def tell_in_one_pass(
     violation: Violation, config: Config, events: Iterable[Event], submitted: Collection[str]
 ) -> str:
     cast = list(dict.fromkeys(violation.requests))[:_MOST_REQUESTS]
-    story = _Story(config, submitted if len(submitted) <= _MOST_REQUESTS else cast, violation.rule)
+    story = _Story(config, submitted if len(submitted) <= _MOST_REQUESTS else cast, violation)
     for event in events:
         story.hear(event)
     lines = [f"{violation.rule} broken at step {violation.step}: {violation.message}"]
@@ -93,10 +93,10 @@ class _Line:
 
 
 class _Story:
-    def __init__(self, config: Config, cast: Collection[str], rule: str) -> None:
+    def __init__(self, config: Config, cast: Collection[str], violation: Violation) -> None:
         self._config = config
         self._cast = cast
-        self._rule = rule
+        self._rule, self._involved = violation.rule, violation.requests
         self._step = 0
         self._lines: list[_Line] = []
         self._latest: dict[str, _Line] = {}
@@ -201,6 +201,8 @@ class _Story:
         return f"{verb} as if {count(row.start, 'token')} had been cached"
 
     def _where(self, row: Row) -> str:
+        if self._config.moves_kv and row.request_id not in self._involved:
+            return ""  # Such a story is long, and a bystander's decodes can then be one line.
         if self._rule not in (
             "kv-integrity",
             "cache-capacity",

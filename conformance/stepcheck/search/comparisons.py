@@ -14,7 +14,7 @@ from stepcheck.run.runner import Outcome
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.run.terms import Terms, playing_on
 from stepcheck.scenarios.edits import without
-from stepcheck_adapters.cures import cured, declarer
+from stepcheck_adapters.cures import cured, stock_of
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError
 from stepcheck_spec.profile import Known
@@ -46,7 +46,7 @@ class Comparisons:
     def stock_has(self, known: Known, finding: Finding, terms: Terms) -> bool:
         """Whether the adapter that lists an inherited defect breaks the same rule here."""
         target, rule = self._target, finding.violation.rule
-        if (owner := declarer(target.engine, known)) is target.engine:
+        if (owner := stock_of(target.engine, known)) is target.engine:
             return True
         stock = Target(target.name, owner)
         # It is held to what the subclass promises, and is as patient.

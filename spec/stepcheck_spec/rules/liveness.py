@@ -59,6 +59,8 @@ class Progress(Rule):
             self.exercised = True
             self._idle_since = self.run.step + 1
             self._recomputed = self._allowance = 0
+        if self.run.holds:  # Until a transfer frees its blocks, an engine may try in vain.
+            self._recomputed = 0
         oldest = next(iter(self.run.open.values()), None)
         if oldest is None:
             return
