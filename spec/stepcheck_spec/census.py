@@ -38,7 +38,10 @@ def _held_by(value: object, place: str) -> Iterator[tuple[str, object]]:
     """It asks the garbage collector, and so runs none of the engine's own code."""
     kind = type(value)
     names: dict[int, str] = {}
-    attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+    try:
+        attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
+    except AttributeError:  # A type in C may have one and not show it, as asyncio's tasks do.
+        attributes = {}
     for base in kind.__mro__:
         for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
             if isinstance(slot, MemberDescriptorType):

@@ -1,6 +1,8 @@
 """no-growth, and the census by which a Python engine is weighed."""
 
+import asyncio
 from collections import deque
+from contextlib import closing
 
 from attrs import evolve
 
@@ -46,3 +48,10 @@ def test_entries_are_counted_under_the_nearest_attribute():
     outer.inner, outer.shunned = [Slotted()], bytearray(5)
     outer.inner[0].table = {"a": [1, 2], "b": [outer]}
     assert census(outer, apart_from=bytearray) == {"Outer.inner": 1, "Slotted.table": 5}
+
+
+def test_an_engine_on_asyncio_can_be_weighed():
+    with closing(asyncio.new_event_loop()) as loop:
+        future = loop.create_future()
+        future.set_result([1, 2, 3])
+        assert sum(census(future, apart_from=asyncio.AbstractEventLoop).values()) == 3
