@@ -74,10 +74,16 @@ runs:
           echo "::error::The suite gave no verdict."
           exit $((status ? status : 2))
         fi
-        cat -- "$summary" >> "$GITHUB_STEP_SUMMARY"
+        most=1000000 # GitHub drops a summary of more than 1 MiB.
+        if (( $(wc -c < "$summary") > most )); then
+          echo "This is the start of summary.md. The report's folder has all of it."
+          head -c "$most" -- "$summary" | sed '$d'
+        else
+          cat -- "$summary"
+        fi >> "$GITHUB_STEP_SUMMARY"
         exit "$status"
     - if: always() && inputs.artifact != '' && steps.check.outputs.report != ''
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ inputs.artifact }}
         path: ${{ steps.check.outputs.report }}

@@ -30,8 +30,10 @@ def init(name: str, template: str) -> None:
     for path in (adapter, *others, workflow):
         click.echo(f"Wrote {path}")
     click.echo(f"Added {name} to pyproject.toml\n")
-    if not source:
-        click.echo(f"The workflow fails until you set STEPCHECK_SOURCE: see {workflow}.")
+    if source:
+        click.echo(f"The workflow installs {source}, which must need no login.")
+    else:
+        click.echo(f"The workflow fails until you set STEPCHECK_SOURCE in {workflow}.")
     if not (root / ".git").exists():
         click.echo("GitHub runs the workflow only if this folder is the root of the repository.")
     if template.startswith("vllm") and not find_spec("vllm"):

@@ -1,6 +1,7 @@
 """Where a CI job can get the stepcheck that is running now."""
 
 import json
+import re
 from importlib.metadata import distributions
 from urllib.parse import quote, urlsplit, urlunsplit
 
@@ -19,8 +20,10 @@ def source_of(direct_url: str) -> str | None:
     url, origin = urlsplit(record.get("url", "")), record.get("vcs_info")
     if not origin or url.scheme == "file" or not url.hostname:
         return None
-    user = "git@" if (url.scheme, url.username) == ("ssh", "git") else ""
-    address = urlunsplit((url.scheme, user + url.netloc.rpartition("@")[2], url.path, "", ""))
+    scheme, host = url.scheme, url.netloc.rpartition("@")[2]
+    if scheme == "ssh":  # A runner has no key. Hosts serve the same path over HTTPS.
+        scheme, host = "https", re.sub(r":\d*$", "", host)
+    address = urlunsplit((scheme, host, url.path, "", ""))
     source = quote(f"{origin['vcs']}+{address}@{origin['commit_id']}", _PLAIN)
     folder = record.get("subdirectory")
     return f"{source}#subdirectory={quote(folder)}" if folder else source

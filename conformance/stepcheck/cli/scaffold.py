@@ -17,7 +17,7 @@ _FOLDER = Path(__file__).parent / "templates"
 _CONNECTOR = Path(stepcheck_adapters.__file__).parent / "vllm/connectors/store.py"
 """All of it but its docstring goes into the template for a connector."""
 _SUITE = "from stepcheck.suite import *"
-_UNSET = "${{ vars.STEPCHECK_SOURCE }}  # TO DO: set this variable, or write the source here."
+_UNSET = '""  # TO DO'
 
 
 class Template(NamedTuple):
@@ -87,9 +87,13 @@ def _shared_files(root: Path) -> dict[Path, str]:
 
 def _workflow(name: str, template: str, source: str | None) -> str:
     packages = TEMPLATES[template].packages
-    steps = _fill("steps.yml", NAME=name, PACKAGES=packages, HYPOTHESIS=version("hypothesis"))
-    text = _fill("workflow.yml", NAME=name, STEPS=steps, SOURCE=f'"{source}"' if source else _UNSET)
-    return text.rstrip() + "\n"
+    return _fill(
+        "workflow.yml",
+        NAME=name,
+        SOURCE=f'"{source}"' if source else _UNSET,
+        INSTALL=_fill("install.yml", PACKAGES=packages, HYPOTHESIS=version("hypothesis")).rstrip(),
+        CHECK=_fill("check.yml", NAME=name).rstrip(),
+    )
 
 
 def _fill(file: str, **values: str) -> str:

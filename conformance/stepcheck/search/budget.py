@@ -139,7 +139,7 @@ class Searches:
 
     def _go_on_from_the_last_run(self, search: GuidedSearch, index: int, seconds: float) -> None:
         """Start from what the last timed run kept, and keep what this one reaches."""
-        path = self.settings.folder / "corpus" / f"explorer-{index}.jsonl"
+        path = self.settings.kept_corpus / f"explorer-{index}.jsonl"
         replay_until = time.time() + seconds * _SHARE_FOR_THE_KEPT_CORPUS
         for scenario in corpus.kept(self.harness.target, path):
             if time.time() > replay_until:

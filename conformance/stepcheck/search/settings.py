@@ -47,6 +47,11 @@ class Settings:
         return self.home / "scenarios"
 
     @property
+    def kept_corpus(self) -> Path:
+        """Where a timed run leaves its scenarios for the next."""
+        return self.folder / "corpus"
+
+    @property
     def saved_failures(self) -> Path:
         key = self.identity.key(self.home.parent) if self.identity else "engine"
         return self.folder / "saved" / key

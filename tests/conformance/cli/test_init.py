@@ -152,7 +152,9 @@ def test_a_pyproject_that_cannot_be_extended_is_left_alone(content, message):
     [
         ("https://example.org/a.git", "git+https://example.org/a.git@c0ffee"),
         ("https://me:secret@example.org/a?token=secret", "git+https://example.org/a@c0ffee"),
-        ("ssh://git@example.org/a", "git+ssh://git@example.org/a@c0ffee"),
+        ("https://example.org:8443/a", "git+https://example.org:8443/a@c0ffee"),
+        ("ssh://git@example.org/a", "git+https://example.org/a@c0ffee"),
+        ("ssh://me@example.org:2222/a.git", "git+https://example.org/a.git@c0ffee"),
         (
             'https://example.org/"${{ a }}',
             "git+https://example.org/%22%24%7B%7B%20a%20%7D%7D@c0ffee",

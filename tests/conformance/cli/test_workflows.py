@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from stepcheck.cli.scaffold import scaffold
+from stepcheck.search.settings import Settings
 from tests.project import CHECKOUT, Project
 
 ACTION = yaml.safe_load((CHECKOUT / "action.yml").read_text())
@@ -54,10 +55,72 @@ def run_step(root, script, **environment):
     return subprocess.run(command, cwd=root, env=inherited | runner | environment).returncode
 
 
+def generated(root, name="mine", source=None):
+    *_, file = scaffold(root, name, "minimal", source)
+    return yaml.safe_load((root / file).read_text())
+
+
+def scripts_of(job):
+    return [step["run"] for step in job["steps"] if "run" in step]
+
+
+def step_using(job, action):
+    [step] = (step for step in job["steps"] if step.get("uses", "").startswith(f"{action}@"))
+    return step
+
+
+@pytest.mark.parametrize("source", [None, "git+https://example.org/stepcheck@c0ffee"])
+def test_the_workflow_needs_nothing_that_a_fork_is_denied(tmp_path, source):
+    workflow = generated(tmp_path, source=source)
+    assert workflow["env"] == {"STEPCHECK_SOURCE": source or ""}
+    assert workflow["permissions"] == {"contents": "read"}
+    assert not re.search(r"\b(vars|secrets)\.", str(workflow))
+
+
+def test_no_action_runs_on_node_20(tmp_path):
+    first_on_node_24 = {"checkout": 5, "setup-python": 6, "upload-artifact": 6, "cache": 5}
+    used = re.findall(r"actions/([\w-]+)[\w/]*@v(\d+)", f"{generated(tmp_path)} {ACTION}")
+    assert {name for name, _ in used} == first_on_node_24.keys()
+    assert [name for name, major in used if int(major) < first_on_node_24[name]] == []
+
+
+def test_a_long_summary_is_cut_to_what_github_takes(tmp_path):
+    *_, summarise = scripts_of(generated(tmp_path)["jobs"]["nightly"])
+    page, long = tmp_path / "page.md", "## stepcheck: mine fails (output)\n" + "ééé\n" * 200_000
+    assert (run_step(tmp_path, summarise), page.exists()) == (0, False)
+    Project(tmp_path, empty=True).write("long.md", long)
+    writes_it = "mkdir -p .stepcheck; cp long.md .stepcheck/summary.md"
+    action = ACTION["runs"]["steps"][0]
+    inputs = dict.fromkeys(action["env"], "python") | {"STEPCHECK_REPORT": ".stepcheck"}
+    for script in (f"{writes_it}\n{summarise}", f"python() {{ {writes_it}; }}\n{action['run']}"):
+        assert run_step(tmp_path, script, **inputs) == 0
+        note, start = page.read_text().split("\n", 1)
+        assert "all of it" in note
+        assert long.startswith(start)
+        assert 2**19 < page.stat().st_size <= 2**20
+        page.unlink()
+
+
+def test_a_night_starts_from_what_the_last_one_kept(tmp_path):
+    job = generated(tmp_path)["jobs"]["nightly"]
+    restore, save = (step_using(job, f"actions/cache/{verb}") for verb in ("restore", "save"))
+    order = [step.get("name") or step for step in job["steps"]]
+    assert order.index(restore) < order.index("Check") < order.index(save)
+    assert save["if"] == "always()"
+    assert restore["with"].items() > save["with"].items()
+    assert "github.run_id" in save["with"]["key"]
+    prefix = restore["with"]["restore-keys"]
+    assert save["with"]["key"].startswith(prefix)
+    namesake = step_using(generated(tmp_path, "mine-2")["jobs"]["nightly"], "actions/cache/save")
+    assert not namesake["with"]["key"].startswith(prefix)
+    kept = {Settings().kept_corpus, Settings().saved_failures.parent}
+    assert set(map(Path, save["with"]["path"].split())) == kept
+    assert "--stepcheck-time=" in job["env"]["PYTEST_ADDOPTS"]  # Only a timed run reads the corpus.
+
+
 def test_the_generated_job_checks_and_summarises(tmp_path):
-    *_, file = scaffold(tmp_path, "mine", "minimal", None)
-    job = yaml.safe_load((tmp_path / file).read_text())["jobs"]["pull-request"]
-    install, check, summarise = (step["run"] for step in job["steps"] if "run" in step)
+    job = generated(tmp_path)["jobs"]["pull-request"]
+    install, check, summarise = scripts_of(job)
     for source in ("", "stepcheck", "stepcheck==0.1.0"):
         refusing = f"python() {{ exit 99; }}\n{install}"
         assert run_step(tmp_path, refusing, STEPCHECK_SOURCE=source) == 1
