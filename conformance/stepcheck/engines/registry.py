@@ -35,6 +35,7 @@ BUILT_IN = {
     "transformers": "stepcheck_adapters.transformers:Transformers",
     "deepinfer": "stepcheck_adapters.deepinfer:DeepInfer",
     "nano-vllm": "stepcheck_adapters.nano_vllm:NanoVLLM",
+    "lmdeploy": "stepcheck_adapters.lmdeploy:LMDeploy",
 }
 
 
