@@ -19,6 +19,8 @@ from stepcheck.run.caveats import broken_but_waived
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.run.terms import playing_on
 from stepcheck.scenarios import scenario_file
+from stepcheck.failures.findings import Symptom
+from stepcheck.search.diagnosis import BRIEFLY, diagnose
 from stepcheck.search.reproducer import explained
 from stepcheck_spec.rules.base import count
 from stepcheck_spec.scenario import Scenario
@@ -29,9 +31,15 @@ from stepcheck_spec.scenario import Scenario
 @engine_options
 @click.option("--model", is_flag=True, help="Also check the logits of a tiny real model.")
 @click.option("--play-on", is_flag=True, help="Also explain what is broken after the first rule.")
+@click.option(
+    "--lift",
+    metavar="OUT",
+    type=Path,
+    help="Also name the deciding settings, and write the failure at realistic sizes to OUT.",
+)
 @record_option
 def replay(
-    file: Path, engine: str, python: str | None, model: bool, play_on: bool, record: Path | None
+    file: Path, engine: str, python: str | None, model: bool, play_on: bool, lift: Path | None, record: Path | None
 ) -> None:
     """Play the scenario in FILE, and explain the first rule that it breaks."""
     scenario = scenario_file.load(file)
@@ -49,6 +57,8 @@ def replay(
             write(b"".join(map(Encoder().line, events)))
     if outcome.violation:
         click.echo(story.tell(outcome.violation, scenario.config, events))
+        if lift:
+            _lift(target, scenario, Symptom.of(outcome.violation), lift)
         for later in _later_stories(target, scenario) if play_on else ():
             click.echo(f"\nPlayed on past that:\n{later}")
         sys.exit(1)
@@ -56,6 +66,19 @@ def replay(
     click.echo(printable(f"{target.name} conforms: {size}.{broken_but_waived(outcome.waived)}"))
     if model:
         click.echo(real_model.describe(outcome.compared, outcome.uncompared))
+
+
+def _lift(target: Target, scenario: Scenario, symptom: Symptom, out: Path) -> None:
+    with Sandbox(target.engine) as sandbox:
+
+        def fails(other: Scenario) -> bool:
+            violation = sandbox.play(other, BRIEFLY, short_timeout=True).violation
+            return violation is not None and Symptom.of(violation) == symptom
+
+        diagnosis = diagnose(target, scenario, fails)
+    click.echo(printable(str(diagnosis)))
+    if diagnosis.lifted:
+        scenario_file.save(out, diagnosis.lifted)
 
 
 def _later_stories(target: Target, scenario: Scenario) -> Iterator[str]:

@@ -198,8 +198,11 @@ def _stored_jobs(
 
 
 def _shrink_all(reducer: Reducer, totals: Totals, shared: SharedJobs, saved: SavedFailures) -> None:
+    def reduce(finding: Finding) -> Finding:
+        return reducer.diagnosed(reducer.reproducer(finding))
+
     jobs = {
-        f"shrink-{index}": partial(reducer.reproducer, totals.findings[symptom])
+        f"shrink-{index}": partial(reduce, totals.findings[symptom])
         for index, symptom in enumerate(sorted(totals.findings))
     }
     for finding in shared.share(jobs):

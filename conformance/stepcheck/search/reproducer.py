@@ -19,6 +19,7 @@ from stepcheck.run.client import last_requests_alone
 from stepcheck.run.real_model import is_mismatch
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.run.terms import IN_FULL, Terms
+from stepcheck.search.diagnosis import BRIEFLY, diagnose
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Allowance, Spent
 from stepcheck_spec.scenario import Scenario
@@ -62,6 +63,19 @@ class Reducer:
                 return self._without_bystanders(told)
         bare = story.tell(finding.violation, finding.scenario.config, ())
         return evolve(finding, story=f"{bare}\n{_UNREPEATABLE}")
+
+    def diagnosed(self, finding: Finding) -> Finding:
+        """With its deciding settings and its lifting in its story. A hang would take too long."""
+        if finding.violation.clause == "hangs" or is_mismatch(finding.violation):
+            return finding
+
+        def fails(scenario: Scenario) -> bool:
+            return self._failure_like(finding, scenario, BRIEFLY) is not None
+
+        if _UNREPEATABLE in finding.story:
+            return finding
+        diagnosis = diagnose(self.harness.target, finding.scenario, fails)
+        return evolve(finding, story=f"{finding.story}\n{diagnosis}")
 
     def _told(self, finding: Finding) -> Finding | None:
         told = explained(self.harness.target, self.sandbox, finding.scenario, finding.past)

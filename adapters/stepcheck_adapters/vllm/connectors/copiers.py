@@ -1,4 +1,4 @@
-"""The lowest layers of vLLM's two offloading connectors, with the suite in place of CUDA streams."""
+"""The lowest layers of vLLM's two offloading connectors, with the suite in place of CUDA."""
 
 from types import SimpleNamespace
 from typing import Any
