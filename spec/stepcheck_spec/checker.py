@@ -114,6 +114,7 @@ class Checker:
                 rule=Reclaim.id,
                 clause="last-request",
                 message=unserved(last[0], violation.message),
+                named=tuple(dict.fromkeys((last[0].id, *violation.named))),
             )
         if violation.rule in self._waivers:
             self.waived.add(violation.rule)

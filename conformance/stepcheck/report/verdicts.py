@@ -113,7 +113,7 @@ class Report:
         if exercised:
             trusting = rule is Reclaim and not totals.pool_fillers
             return Result(Verdict.PASS, exercised, _ON_TRUST * trusting)
-        remark = f"it could not have failed: in no scenario {rule.exercised_when}"
+        remark = f"it could not have failed: that takes a scenario in which {rule.exercised_when}"
         failure = f"{rule.id} was not exercised; {remark}. {_TO_EXERCISE}"
         return Result(Verdict.NOT_EXERCISED, 0, remark, failure if self._is_owed(rule) else None)
 

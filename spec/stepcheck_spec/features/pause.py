@@ -155,16 +155,23 @@ class PauseRule(Rule):
                 f"a pause in the mode '{pause.mode}' has waited for {waited} steps, "
                 f"and rank {late} has not said that it is paused."
             )
-            self.fail("completes", message, *(tracked.id for tracked in pause.caught))
+            self.fail(
+                "completes",
+                message,
+                *(tracked.id for tracked in pause.caught),
+                named=(),
+                ranks=[late],
+            )
 
     def _check_may_run(self, pause: PauseState, ran: CheckedBatch) -> None:
         rank, ids = ran.batch.rank, [checked.tracked.id for checked in ran.rows]
         if rank in pause.stopped:
-            self.fail("still", f"rank {rank} launched a batch after it said it was paused.", *ids)
+            message = f"rank {rank} launched a batch after it said it was paused."
+            self.fail("still", message, *ids, named=(), ranks=[rank])
         if pause.stopped:
             other = min(pause.stopped)
             message = f"rank {rank} launched a batch after rank {other} said it was paused."
-            self.fail("together", message, *ids)
+            self.fail("together", message, *ids, named=(), ranks=[rank, other])
         for tracked in ran.starts:
             if tracked.serial >= pause.first_newcomer:
                 message = f"request {tracked.id} came during a pause, and ran before the resume."

@@ -44,7 +44,7 @@ class NoGrowth(Rule):
             "two for each slot of the pools."
         )
     }
-    exercised_when = "more requests than that came between two weighings"
+    exercised_when = "more requests came between two weighings than a place may gain things"
 
     _first: tuple[Mapping[str, int], int] | None = None
     """What it held, and after how many requests."""

@@ -1,19 +1,43 @@
 """What every rule is made of."""
 
-from collections.abc import Mapping
-from typing import ClassVar, NoReturn
+from collections.abc import Iterable, Mapping
+from typing import ClassVar, NamedTuple, NoReturn
 
-from attrs import define, frozen
+from attrs import Factory, define, field, frozen
 
 from stepcheck_spec.events import Action, Crashed, Entered, Notice
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, TrackedRequest
 from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.pools import SHARED
 from stepcheck_spec.records import Config, Feature
+
+
+class NamedBlock(NamedTuple):
+    """A block of a rank's memory, or of a store with a name."""
+
+    memory: int | str
+    id: int
+
+    def __str__(self) -> str:
+        memory = self.memory if isinstance(self.memory, str) else f"rank {self.memory}"
+        return f"block {self.id} of {memory}"
+
+
+class Limit(NamedTuple):
+    """A field of the config, as a bound on one rank or, with no rank, on all."""
+
+    setting: str
+    rank: int | None = None
+    pool: int = SHARED
+    """For `num_blocks`, the place of the cache whose own pool is meant."""
 
 
 @frozen
 class Violation:
-    """A broken rule, in a sentence that carries the values."""
+    """A broken rule, in a sentence that carries the values.
+
+    The keyword-only fields say what that sentence names, so that a picture can point at it.
+    """
 
     rule: str
     clause: str
@@ -26,6 +50,17 @@ class Violation:
     traceback: str = ""
     call: str = ""
     """For a crash, the method of the engine that did not return."""
+    named: tuple[str, ...] = field(
+        default=Factory(lambda self: self.requests, takes_self=True), kw_only=True
+    )
+    """The requests. By default they are all of `requests`, which may also have bystanders."""
+    moments: tuple[tuple[str, int], ...] = field(default=(), kw_only=True)
+    """Named requests, each with the step in which it played its part, if that may be earlier."""
+    blocks: tuple[NamedBlock, ...] = field(default=(), kw_only=True)
+    ranks: tuple[int, ...] = field(default=(), kw_only=True)
+    limit: Limit | None = field(default=None, kw_only=True)
+    items: tuple[str, ...] = field(default=(), kw_only=True)
+    transfers: tuple[int, ...] = field(default=(), kw_only=True)
 
     @property
     def code(self) -> str:
@@ -91,8 +126,35 @@ class Rule:
     def on_forget(self, tracked: TrackedRequest) -> None:
         """The ledger has dropped a request that ended long ago. Drop what you keep of it too."""
 
-    def fail(self, clause: str, message: str, *requests: str) -> NoReturn:
-        raise Broken(Violation(self.id, clause, self.run.step, message, requests))
+    def fail(
+        self,
+        clause: str,
+        message: str,
+        *requests: str,
+        named: Iterable[str] | None = None,
+        moments: Iterable[tuple[str, int]] = (),
+        blocks: Iterable[NamedBlock] = (),
+        ranks: Iterable[int] = (),
+        limit: Limit | None = None,
+        items: Iterable[str] = (),
+        transfers: Iterable[int] = (),
+    ) -> NoReturn:
+        """The keywords are those of `Violation`. Give all that the message names, and no more."""
+        violation = Violation(
+            self.id,
+            clause,
+            self.run.step,
+            message,
+            requests,
+            named=requests if named is None else tuple(named),
+            moments=tuple(moments),
+            blocks=tuple(blocks),
+            ranks=tuple(ranks),
+            limit=limit,
+            items=tuple(items),
+            transfers=tuple(transfers),
+        )
+        raise Broken(violation)
 
 
 def count(number: int, noun: str) -> str:

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from stepcheck_spec.facts import CheckedBatch, TrackedRequest
 from stepcheck_spec.records import Batch, Row
-from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.base import Limit, Rule, count
 
 
 class BatchShape(Rule):
@@ -26,7 +26,11 @@ class BatchShape(Rule):
         batch = ran.batch
         if not 0 <= batch.rank < self.run.config.ranks:
             ranks = count(self.run.config.ranks, "rank")
-            self.fail("request", f"a batch ran on rank {batch.rank}, and there is only {ranks}.")
+            self.fail(
+                "request",
+                f"a batch ran on rank {batch.rank}, and there is only {ranks}.",
+                ranks=[batch.rank],
+            )
         self.exercised |= bool(batch.rows)
         if len({checked.tracked for checked in ran.rows}) < len(batch.rows):
             self._find_the_stray(batch)
@@ -49,24 +53,31 @@ class BatchShape(Rule):
     def _life(self, row: Row, rank: int) -> TrackedRequest:
         tracked = self.run.requests.get(row.request_id)
         if tracked is None:
-            self.fail("request", f"a row names {row.request_id!r}, which was never submitted.")
+            self.fail(
+                "request",
+                f"a row names {row.request_id!r}, which was never submitted.",
+                named=[row.request_id],
+            )
         if rank not in tracked.homes:
             home = tracked.request.rank
             self.fail(
-                "request", f"request {tracked.id} of rank {home} ran on rank {rank}.", tracked.id
+                "request",
+                f"request {tracked.id} of rank {home} ran on rank {rank}.",
+                tracked.id,
+                ranks=[home, rank],
             )
         return tracked
 
     def _check_extent(self, row: Row, tracked: TrackedRequest) -> None:
         config = self.run.config
-        end = row.start + len(row.tokens)
+        end, limit = row.start + len(row.tokens), None
         if not row.tokens or len(row.tokens) <= row.num_drafts:
             clause, problem = "empty", "no token" + (" but drafts" if row.tokens else "")
         elif not 0 <= row.num_drafts <= config.draft_tokens:
-            clause = "drafts"
+            clause, limit = "drafts", Limit("draft_tokens")
             problem = f"{count(row.num_drafts, 'draft')}, and draft_tokens is {config.draft_tokens}"
         elif end > config.max_model_len:
-            clause = "model-length"
+            clause, limit = "model-length", Limit("max_model_len")
             problem = f"position {end - 1}, and max_model_len is {config.max_model_len}"
         elif not self.run.splits_prompts and end - row.num_drafts < len(tracked.request.prompt):
             clause = "whole-prompt"
@@ -76,7 +87,9 @@ class BatchShape(Rule):
             )
         else:
             return
-        self.fail(clause, f"the row of request {tracked.id} has {problem}.", tracked.id)
+        self.fail(
+            clause, f"the row of request {tracked.id} has {problem}.", tracked.id, limit=limit
+        )
 
     def _check_tokens(self, row: Row, tracked: TrackedRequest) -> None:
         if row.start < 0:
@@ -115,6 +128,7 @@ class TokenBudget(Rule):
                 "budget",
                 f"a batch has {ran.tokens} tokens ({shares}), and the budget is {budget}.",
                 *(row.request_id for row in rows),
+                limit=Limit("max_batch_tokens", ran.batch.rank),
             )
         if ran.rows and not self.exercised:
             self.exercised = self._ready(ran.batch.rank) > budget
@@ -142,7 +156,10 @@ class RequestLimit(Rule):
             ids = [row.request_id for row in ran.batch.rows]
             names = ", ".join(map(str, ids))
             self.fail(
-                "limit", f"a batch has {len(ids)} rows ({names}), and the limit is {limit}.", *ids
+                "limit",
+                f"a batch has {len(ids)} rows ({names}), and the limit is {limit}.",
+                *ids,
+                limit=Limit("max_batch_requests", ran.batch.rank),
             )
         if ran.rows and not self.exercised:
             requests = self.run.ranks[ran.batch.rank].open.values()

@@ -8,7 +8,7 @@ from typing import ClassVar
 from attrs import define, field
 
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep
-from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.base import Limit, Rule, count
 
 
 @define(eq=False)
@@ -82,8 +82,11 @@ class CacheCapacity(Rule):
                 "free-blocks", f"free_blocks is {list(free)} on {count(config.ranks, 'rank')}."
             )
         if min(free) < 0 or max(free) > config.num_blocks:
+            wrong = [rank for rank, each in enumerate(free) if not 0 <= each <= config.num_blocks]
             self.fail(
-                "free-blocks", f"free_blocks is {list(free)}, and a pool has {config.num_blocks}."
+                "free-blocks",
+                f"free_blocks is {list(free)}, and a pool has {config.num_blocks}.",
+                limit=Limit("num_blocks", wrong[0]),
             )
 
     def _check_addresses(self, checked: CheckedRow) -> None:
@@ -126,6 +129,8 @@ class CacheCapacity(Rule):
                 f"distinct slots, and its pool is {count(config.num_blocks, 'block')} "
                 f"of {config.block_size}.",
                 checked.tracked.id,
+                ranks=[rank],
+                limit=Limit("num_blocks", rank),
             )
 
     def _check_footprint(self, ran: CheckedBatch) -> None:
@@ -137,6 +142,8 @@ class CacheCapacity(Rule):
                 f"one batch needs the KV of {positions} positions, and the pool is "
                 f"{count(config.num_blocks, 'block')} of {config.block_size}.",
                 *(checked.tracked.id for checked in ran.rows),
+                named=(),
+                limit=Limit("num_blocks", ran.batch.rank),
             )
 
     def _demand(self, rank: int) -> int:

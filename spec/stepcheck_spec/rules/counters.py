@@ -107,7 +107,9 @@ class TrueCounters(Rule):
             if not least <= reported <= most:
                 truth = f"at least {least}" if reported < least else f"at most {most}"
                 message = f"the engine has counted {reported} {name}, and the run had {truth}."
-                self.fail(_CLAUSES[name], message, *(each.request_id for each in step.finishes))
+                self.fail(
+                    _CLAUSES[name], message, *(each.request_id for each in step.finishes), named=()
+                )
 
     def on_forget(self, tracked: TrackedRequest) -> None:
         self._owed.pop(tracked, None)

@@ -49,7 +49,10 @@ class DecodeFirst(Rule):
             "a row in the last `overlap` steps, or the other decodes left it no seat or budget."
         ),
     }
-    exercised_when = "the pool was that ample, and a step had both a prefill row and a decode row"
+    exercised_when = (
+        "a step had both a prefill row and a decode row, while the pool held every request at "
+        "full length"
+    )
 
     _displaced: dict[str, tuple[str, int]] = field(factory=dict)
 
@@ -60,7 +63,7 @@ class DecodeFirst(Rule):
             if by is not None and checked.phase is Kind.DECODE:
                 name = checked.tracked.id
                 message = f"request {name} was ready to decode at step {step}, but {by} prefilled."
-                self.fail("displaced", message, name, by)
+                self.fail("displaced", message, name, by, moments=[(name, step), (by, step)])
 
     def on_step(self, step: CheckedStep) -> None:
         if step.quiet or self.run.config.prefix_cache:
@@ -165,7 +168,7 @@ class PrefixReuse(Rule):
             "It may compute its last token's block again, and one more with drafts."
         ),
     }
-    exercised_when = "such a hit was due"
+    exercised_when = "a prompt began like one that had been served, and nothing had to be evicted"
 
     _blocks_ever: Counter[int] = field(factory=Counter)
     _cached: defaultdict[int, dict[int, str]] = field(factory=lambda: defaultdict(dict))

@@ -6,10 +6,16 @@ from attrs import define, field
 
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, TrackedRequest
 from stepcheck_spec.records import Kind, Reason
-from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.base import Limit, Rule, count
 
 _CHECKED = frozenset(Reason)
 _NOT_QUEUED = _CHECKED - {Reason.QUEUED}
+_SETTINGS: dict[str, str] = {
+    Reason.TOKEN_BUDGET: "max_batch_tokens",
+    Reason.REQUEST_LIMIT: "max_batch_requests",
+    Reason.CACHE_CAPACITY: "num_blocks",
+}
+"""The limit that a reason blames."""
 
 
 @define(eq=False)
@@ -33,7 +39,7 @@ class ExclusionReason(Rule):
         "queued": "Another request is excluded, for another reason.",
         "in-flight": "The request had a row in the last `overlap` steps.",
     }
-    exercised_when = "the engine gave one of these reasons"
+    exercised_when = "the engine gave a reason that the suite can check"
 
     _most_room: dict[str, tuple[int, int]] = field(factory=dict)
     """For a request held back by the budget, the most tokens that were left, and in which step."""
@@ -60,7 +66,8 @@ class ExclusionReason(Rule):
             self.exercised = True
             tracked = self.run.requests.get(request_id)
             if tracked is None and request_id not in self.run.forgotten:
-                self.fail(why.reason, f"{request_id!r} is excluded, and was never submitted.")
+                message = f"{request_id!r} is excluded, and was never submitted."
+                self.fail(why.reason, message, named=[request_id])
             if tracked is None or tracked.ended:
                 continue
             if why.reason == Reason.QUEUED:
@@ -109,7 +116,7 @@ class ExclusionReason(Rule):
         needed = len(tracked.history.tokens) - start + self.run.config.draft_tokens
         if needed <= room:
             fact = f"it needed at most {count(needed, 'token')}, with {room} left at step {step}"
-            self._refute(tracked, Reason.TOKEN_BUDGET, fact)
+            self._refute(tracked, Reason.TOKEN_BUDGET, fact, step)
 
     def _ran_other_kind(self, tracked: TrackedRequest, rank: Rank) -> bool:
         # Any request may need a prefill, since it may have been preempted.
@@ -120,9 +127,14 @@ class ExclusionReason(Rule):
             ran.batch.kind != Kind.PREFILL and not ran.prefill for ran in rank.batches
         )
 
-    def _refute(self, tracked: TrackedRequest, reason: str, fact: str) -> NoReturn:
+    def _refute(
+        self, tracked: TrackedRequest, reason: str, fact: str, step: int | None = None
+    ) -> NoReturn:
+        setting = _SETTINGS.get(reason)
         self.fail(
             str(reason),
             f"request {tracked.id} was excluded for '{reason}', but {fact}.",
             tracked.id,
+            moments=[] if step is None else [(tracked.id, step)],
+            limit=Limit(setting, tracked.request.rank) if setting else None,
         )

@@ -18,7 +18,7 @@ from stepcheck_spec.events import Action
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep, TrackedRequest
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.records import Feature
-from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.base import NamedBlock, Rule, count
 from stepcheck_spec.rules.efficiency import ends_in_an_item
 
 
@@ -74,7 +74,7 @@ class NoLostHit(Rule):
             "has named, or that a request left unfilled more than `overlap` steps before."
         ),
     }
-    exercised_when = "such a hit was due, in rows that give `blocks`"
+    exercised_when = "a request began with KV that was still in memory, in rows that give `blocks`"
 
     _pools: defaultdict[int, _Pool] = field(factory=lambda: defaultdict(_Pool))
     _entered: dict[TrackedRequest, int] = field(factory=dict)
@@ -180,13 +180,16 @@ class NoLostHit(Rule):
             if digest not in pool.findable:
                 continue
             ages = ((each, self.run.step - since) for each, since in pool.hollow.items())
-            spare = next((f"block {each}" for each, age in ages if age > config.overlap), None)
+            spare = [each for each, age in ages if age > config.overlap][:1]
             if spare or len(pool.named) < config.num_blocks:
                 name, owner = taker.tracked.id, pool.findable[digest][1]
+                instead = f"block {spare[0]}" if spare else "a block that was never used"
+                rank = taker.tracked.request.rank
                 self.fail(
                     "evicted",
                     f"request {name} evicted the KV that {owner} had left in block {block}, while "
-                    f"{spare or 'a block that was never used'} lay free and held nothing.",
+                    f"{instead} lay free and held nothing.",
                     owner,
                     name,
+                    blocks=[NamedBlock(rank, each) for each in (block, *spare)],
                 )

@@ -8,7 +8,7 @@ from stepcheck_spec.events import Action
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, TrackedRequest
 from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.kv_shadow import Clash, Memory, Misread
-from stepcheck_spec.rules.base import Rule
+from stepcheck_spec.rules.base import NamedBlock, Rule
 
 
 @define(eq=False)
@@ -68,15 +68,24 @@ class KvIntegrity(Rule):
         name, other = clash.checked.tracked.id, clash.first.request_id
         who = f"request {name}" if other == name else f"requests {other} and {name}"
         place = self._place(clash.checked, clash.slot)
-        self.fail("clash", f"{who} wrote different KV to {place} in one batch.", other, name)
+        self.fail(
+            "clash",
+            f"{who} wrote different KV to {place} in one batch.",
+            other,
+            name,
+            blocks=[self._block(clash.checked, clash.slot)],
+        )
 
     def _misread(self, wrong: Misread) -> None:
         checked, name, writer = wrong.checked, wrong.checked.tracked.id, wrong.writer
         read = (
             f"request {name} read position {wrong.position} from {self._place(checked, wrong.slot)}"
         )
+        blocks = [self._block(checked, wrong.slot)]
         if writer is None:
-            self.fail("unwritten", f"{read}, which nothing has written{self._since}.", name)
+            self.fail(
+                "unwritten", f"{read}, which nothing has written{self._since}.", name, blocks=blocks
+            )
         whose = (
             "for another position or token" if writer.request_id == name else "for another prefix"
         )
@@ -87,7 +96,12 @@ class KvIntegrity(Rule):
             f"{read}, which holds KV that {writer.request_id} wrote at step {writer.step} {whose}.",
             name,
             writer.request_id,
+            moments=[(name, self.run.step), (writer.request_id, writer.step)],
+            blocks=blocks,
         )
+
+    def _block(self, checked: CheckedRow, slot: int) -> NamedBlock:
+        return NamedBlock(checked.tracked.request.rank, slot // self.run.config.block_size)
 
     def _place(self, checked: CheckedRow, slot: int) -> str:
         size = self.run.config.block_size

@@ -52,6 +52,7 @@ class Progress(Rule):
                 f"the engine has recomputed {self._recomputed} tokens "
                 "without reaching a new position or giving an output.",
                 *self.run.open,
+                named=(),
             )
 
     def on_step(self, step: CheckedStep) -> None:
@@ -72,6 +73,7 @@ class Progress(Rule):
                 f"request {oldest.id} has not ended, "
                 f"and {idle} steps have passed without a row or an output.{_excuse(step, oldest)}",
                 *self.run.open,
+                named=[oldest.id],
             )
 
 
@@ -88,7 +90,10 @@ class ContinuousAdmission(Rule):
             "length, and each waiting prompt, with the decodes, fills at most half the budget."
         ),
     }
-    exercised_when = "that was so, and one of the others had more than `patience` tokens left"
+    exercised_when = (
+        "a request waited with plenty of room, while another had more than `patience` tokens "
+        "left to decode"
+    )
 
     _waits: dict[int, tuple[TrackedRequest, int]] = field(factory=dict)
     """For each rank, its oldest waiting request and the quiet steps counted against it."""
@@ -117,6 +122,7 @@ class ContinuousAdmission(Rule):
                     f"request {due.id} has waited for {steps} quiet steps while others decode, "
                     f"with a seat, half the pool and half the budget to spare.{_excuse(step, due)}",
                     *rank.open,
+                    named=[due.id],
                 )
 
     def _due(self, rank: Rank) -> TrackedRequest | None:
@@ -166,6 +172,7 @@ class NoCrash(Rule):
             place=crash.place,
             traceback=crash.traceback,
             call=crash.call,
+            named=(),
         )
         raise Broken(violation)
 

@@ -39,7 +39,8 @@ class Outputs(Rule):
                 self.fail("once", f"request {name} reported {what} after its finish.", name)
             if tracked is None:
                 if name not in self.run.forgotten:
-                    self.fail("sampled", f"an output names {name!r}, which was never submitted.")
+                    message = f"an output names {name!r}, which was never submitted."
+                    self.fail("sampled", message, named=[name])
                 continue
             if report.foreign is not None:
                 self._foreign(tracked, report, report.foreign)

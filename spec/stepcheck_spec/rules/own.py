@@ -18,7 +18,7 @@ class Rule:
     id: ClassVar[str]
     """Lower-case words and digits, joined by hyphens."""
     exercised_when: ClassVar[str] = "the rule set `exercised`"
-    """What ends the sentence "it could not have failed: in no scenario ..."."""
+    """What ends the sentence "it could not have failed: that takes a scenario in which ..."."""
     needs: ClassVar[str | None] = None
     """The feature without which the rule is not applicable."""
     strains: ClassVar[Sequence[object]] = ()

@@ -51,6 +51,8 @@ class DpLockstep(Rule):
                     f"{_spell(sequence)}. Real ranks would hang here.",
                     *ranks[0].open,
                     *ranks[rank].open,
+                    named=(),
+                    ranks=[0, rank],
                 )
         if not self.exercised:
             self.exercised = len({rank.rows > 0 for rank in ranks}) > 1
@@ -104,6 +106,8 @@ class DpStepType(Rule):
                 f"rank {one.rank} ran a {one.kind} batch while rank {other.rank} "
                 f"ran a {other.kind} batch.",
                 *(row.request_id for row in one.rows + other.rows),
+                named=(),
+                ranks=[one.rank, other.rank],
             )
         agreeing = [peer for peer in peers if peer.batch.agreed]
         if ran.batch.agreed:
@@ -142,7 +146,9 @@ class DpStepType(Rule):
         if kind is None:
             return
         if not isinstance(kind, Kind):
-            self.fail("truthful", f"a batch states the kind {kind!r}, which does not exist.")
+            rank = ran.batch.rank
+            message = f"a batch of rank {rank} states the kind {kind!r}, which does not exist."
+            self.fail("truthful", message, ranks=[rank])
         if stray := (ran.prefill if kind == "decode" else kind == "prefill" and ran.decode):
             name = stray.tracked.id
             self.fail(
@@ -158,15 +164,20 @@ class DpStepType(Rule):
                     f"rank {one.rank} ran with {name} = {one.agreed.get(name)}, while rank "
                     f"{other.rank} ran with {other.agreed.get(name)}.",
                     *(row.request_id for row in one.rows + other.rows),
+                    named=(),
+                    ranks=[one.rank, other.rank],
                 )
 
     def _check_true_values(self, agreed: Mapping[str, Agreed], peers: list[CheckedBatch]) -> None:
         for name, value in agreed.items():
             if name in REFUTATIONS and (fact := REFUTATIONS[name](value, peers)):
+                is_about_all = not (fact.requests or fact.ranks)
                 self.fail(
                     "true-values",
-                    f"the ranks agreed on {name} = {value}, but {fact}.",
+                    f"the ranks agreed on {name} = {value}, but {fact.text}.",
                     *(row.request_id for peer in peers for row in peer.batch.rows),
+                    named=fact.requests,
+                    ranks=range(len(peers)) if is_about_all else fact.ranks,
                 )
 
     def _check_rows(self, peers: list[CheckedBatch]) -> None:
@@ -179,6 +190,7 @@ class DpStepType(Rule):
                     f"rank {other.batch.rank} decoded request {decodes}.",
                     prefills,
                     decodes,
+                    ranks=[one.batch.rank, other.batch.rank],
                 )
 
     def _ranks_want_different_steps(self) -> bool:

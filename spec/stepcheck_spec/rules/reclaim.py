@@ -1,15 +1,23 @@
 """The rule against leaks."""
 
 from collections import Counter
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from attrs import define, field
 
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, Report, TrackedRequest
 from stepcheck_spec.records import Finish
-from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.base import Limit, NamedBlock, Rule, count
 
 _MOST_NAMED = 6
+
+
+class _Table(NamedTuple):
+    """Some of a row's addresses."""
+
+    entries: tuple[int, ...]
+    width: int
+    """How many slots one entry names."""
 
 
 @define(eq=False)
@@ -34,10 +42,13 @@ class Reclaim(Rule):
 
     _late_rows: Counter[str] = field(factory=Counter)
     _free: tuple[int, ...] | None = None
+    _tables: dict[tuple[str, int], _Table] = field(factory=dict)
+    """That of each request's latest row on each rank."""
 
     def on_batch(self, ran: CheckedBatch) -> None:
         for checked in ran.novel:
             tracked = checked.tracked
+            self._tables[tracked.id, ran.batch.rank] = _Table(checked.table or (), checked.width)
             if tracked.finished_at is not None:
                 self._check_after_finish(tracked.id, f"at step {tracked.finished_at}")
             if (
@@ -65,6 +76,10 @@ class Reclaim(Rule):
             if report.tracked and report.tracked.last:
                 self._check_last_request(report.tracked, report)
 
+    def on_forget(self, tracked: TrackedRequest) -> None:
+        for rank in tracked.homes:
+            self._tables.pop((tracked.id, rank), None)
+
     def _check_after_finish(self, name: str, when: str) -> None:
         self._late_rows[name] += 1
         late, overlap = self._late_rows[name], self.run.config.overlap
@@ -74,6 +89,7 @@ class Reclaim(Rule):
                 f"request {name} got {count(late, 'row')} after its finish was reported "
                 f"{when}, and overlap is {overlap}.",
                 name,
+                limit=Limit("overlap"),
             )
 
     def _check_blocks(self, rank: Rank, used: int) -> None:
@@ -92,26 +108,39 @@ class Reclaim(Rule):
             excuse = "it has had no request"
         holders = [id for id in rank.holders if id in self.run.requests]
         message = f"rank {rank.index} has {count(used, 'block')} in use, and {excuse}."
-        self.fail("blocks", message + self._last_holders(rank, gone), *gone, *holders)
-
-    def _last_holders(self, rank: Rank, gone: list[str]) -> str:
-        """The blocks that ended requests were the last to name. The lost ones are never reused."""
-        mine = (each for each in self.run.requests.values() if each.request.rank == rank.index)
-        holders: dict[int, TrackedRequest] = {}
-        for tracked in sorted(mine, key=lambda each: each.last_row_at or 0):
-            holders |= dict.fromkeys(tracked.table, tracked)
-        suspects = []
-        for name in gone:
-            tracked = self.run.requests[name]
-            if held := [str(entry) for entry in tracked.table if holders[entry] is tracked]:
-                how = "finished" if tracked.aborted_at is None else "was aborted"
-                more = ", ..." * (len(held) > _MOST_NAMED)
-                suspects.append(f"[{', '.join(held[:_MOST_NAMED])}{more}] by {name}, which {how}")
-        if not suspects:
-            return ""
-        return (
-            f" No row has named these since their last holder: {'; '.join(suspects[:_MOST_NAMED])}."
+        suspects, size = self._last_holders(rank, gone), self.run.config.block_size
+        blocks = (
+            NamedBlock(rank.index, entry * table.width // size)
+            for table in suspects.values()
+            for entry in table.entries[:_MOST_NAMED]
         )
+        self.fail(
+            "blocks",
+            message + _suspicion(suspects),
+            *gone,
+            *holders,
+            named=[tracked.id for tracked in suspects],
+            blocks=dict.fromkeys(blocks),
+            ranks=[rank.index],
+            limit=Limit("num_blocks", rank.index),
+        )
+
+    def _last_holders(self, rank: Rank, gone: list[str]) -> dict[TrackedRequest, _Table]:
+        """The blocks that ended requests were the last to name. The lost ones are never reused."""
+        tables = {
+            tracked: table
+            for tracked in self.run.requests.values()
+            if (table := self._tables.get((tracked.id, rank.index)))
+        }
+        holders: dict[int, TrackedRequest] = {}
+        for tracked in sorted(tables, key=lambda each: each.last_row_at or 0):
+            holders |= dict.fromkeys(tables[tracked].entries, tracked)
+        suspects, ended = {}, set(gone)
+        for tracked, table in tables.items():
+            held = tuple(entry for entry in table.entries if holders[entry] is tracked)
+            if held and tracked.id in ended and len(suspects) < _MOST_NAMED:
+                suspects[tracked] = _Table(held, table.width)
+        return suspects
 
     def _check_last_request(self, tracked: TrackedRequest, report: Report) -> None:
         if report.finish == Finish.FAILED and self.run.may_fail(tracked):
@@ -120,6 +149,15 @@ class Reclaim(Rule):
             how = f"it ended with '{report.finish}' and no token."
             self.fail("last-request", unserved(tracked, how), tracked.id)
         self.exercised |= self.run.blocks_for(tracked.furthest) >= self.run.config.num_blocks
+
+
+def _suspicion(suspects: dict[TrackedRequest, _Table]) -> str:
+    parts = []
+    for tracked, (entries, _) in suspects.items():
+        held = ", ".join(map(str, entries[:_MOST_NAMED])) + ", ..." * (len(entries) > _MOST_NAMED)
+        how = "finished" if tracked.aborted_at is None else "was aborted"
+        parts.append(f"[{held}] by {tracked.id}, which {how}")
+    return f" No row has named these since their last holder: {'; '.join(parts)}." if parts else ""
 
 
 def unserved(tracked: TrackedRequest, how: str) -> str:

@@ -11,7 +11,7 @@ from attrs import define, field
 
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep, Rank, TrackedRequest
 from stepcheck_spec.records import TOKEN_IDS, Config, Feature, Kind
-from stepcheck_spec.rules.base import Rule, count
+from stepcheck_spec.rules.base import Limit, Rule, count
 
 
 @define(eq=False)
@@ -26,7 +26,7 @@ class NoNeedlessRow(Rule):
             "of its results in flight, reach `max_tokens`."
         )
     }
-    exercised_when = "a step ended with such a request's last result in flight"
+    exercised_when = "a step ended with a request's last result in flight"
 
     _accepted: defaultdict[TrackedRequest, dict[int, int]] = field(
         factory=lambda: defaultdict(dict)
@@ -101,6 +101,7 @@ class NoSkippedRequest(Rule):
                     f"request {name} missed step {step}, although it had its blocks, and the "
                     "batch had a seat and budget to spare.",
                     name,
+                    moments=[(name, step)],
                 )
         if self.run.config.overlap and not self._runs_ahead:
             self._runs_ahead = any(row.own_end > row.tracked.history.settled for row in ran.rows)
@@ -210,7 +211,7 @@ class TableWidth(Rule):
     clauses: ClassVar = {
         "wide": "A row's table covers no more whole blocks than `max_model_len` needs."
     }
-    exercised_when = "a row reached the last of those blocks"
+    exercised_when = "a row reached the last block that `max_model_len` needs"
 
     def on_batch(self, ran: CheckedBatch) -> None:
         config = self.run.config
@@ -224,4 +225,5 @@ class TableWidth(Rule):
                     f"the table of request {checked.tracked.id} has {blocks} blocks, and "
                     f"max_model_len {config.max_model_len} needs {count(most, 'block')}.",
                     checked.tracked.id,
+                    limit=Limit("max_model_len"),
                 )

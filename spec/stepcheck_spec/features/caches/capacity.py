@@ -10,7 +10,7 @@ from attrs import define, field
 from stepcheck_spec.cache_records import State
 from stepcheck_spec.facts import CheckedBatch, CheckedRow, CheckedStep, TrackedRequest
 from stepcheck_spec.features.caches.addresses import CachesRule, Known, Place, View
-from stepcheck_spec.rules.base import count
+from stepcheck_spec.rules.base import Limit, count
 
 
 @define(eq=False)
@@ -66,7 +66,9 @@ class CachesCapacity(CachesRule):
             size = self.pools.sizes[home]
             if len(counts) != self.run.config.ranks or not all(0 <= n <= size for n in counts):
                 name = self.pools.name(home)
-                self.fail("free-blocks", f"{name} has {list(counts)} blocks free, of {size}.")
+                message = f"{name} has {list(counts)} blocks free, of {size}."
+                rank = next((at for at, free in enumerate(counts) if not 0 <= free <= size), None)
+                self.fail("free-blocks", message, limit=Limit("num_blocks", rank, home))
 
     def on_forget(self, tracked: TrackedRequest) -> None:
         for at in range(len(self.run.config.caches)):
@@ -112,6 +114,8 @@ class CachesCapacity(CachesRule):
                 f"with the row of request {tracked.id}, rank {tracked.request.rank} has touched "
                 f"{len(touched)} blocks of {self.pools.name(home)}, which has {size}.",
                 tracked.id,
+                ranks=[tracked.request.rank],
+                limit=Limit("num_blocks", tracked.request.rank, home),
             )
 
     def _refuse(self, checked: CheckedRow, problem: str) -> NoReturn:

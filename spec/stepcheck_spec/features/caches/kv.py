@@ -15,7 +15,7 @@ from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.features.caches.addresses import CachesRule, Place, View
 from stepcheck_spec.features.caches.memory import Cell, Memory
 from stepcheck_spec.records import Config, Feature
-from stepcheck_spec.rules.base import count
+from stepcheck_spec.rules.base import NamedBlock, count
 
 
 @define(eq=False)
@@ -40,6 +40,18 @@ class _Shadowed(CachesRule):
 
     def _where(self, at: int, place: Place) -> str:
         return f"block {place[0]} of {self.cache_name(at)}"
+
+    def _fail_for_reading(
+        self, clause: str, message: str, reader: TrackedRequest, place: Place, cell: Cell
+    ) -> NoReturn:
+        self.fail(
+            clause,
+            message,
+            reader.id,
+            cell.writer.id,
+            moments=[(reader.id, self.run.step), (cell.writer.id, cell.step)],
+            blocks=[NamedBlock(reader.request.rank, place[0])],
+        )
 
     def _what(self, at: int, position: int) -> str:
         if self.run.config.caches[at].kind is CacheKind.STATE:
@@ -76,7 +88,7 @@ class CachesIntegrity(_Shadowed):
                 cell.writer is not tracked and cell.value != read.value
             ):
                 deed = f"started from and overwrote {self._where(read.cache, place)}"
-                self._clash(tracked, cell.writer, deed)
+                self._clash(tracked, cell.writer, place, deed)
         for view in views:
             if not view.table.reads_first:
                 self._read(memory, view)
@@ -123,10 +135,11 @@ class CachesIntegrity(_Shadowed):
         blocks: dict[int, Cell] = {}
         for place, cell in writes:
             if (other := blocks.setdefault(place[0], cell)).cache != cell.cache:
-                self._clash(other.writer, cell.writer, f"used block {place[0]} for two caches")
+                deed = f"used block {place[0]} for two caches"
+                self._clash(other.writer, cell.writer, place, deed)
             if (other := slots.setdefault(place, cell)).value != cell.value:
                 deed = f"wrote different values to {self._where(cell.cache, place)}"
-                self._clash(other.writer, cell.writer, deed)
+                self._clash(other.writer, cell.writer, place, deed)
             memory.write(place, cell)
         return blocks
 
@@ -144,7 +157,8 @@ class CachesIntegrity(_Shadowed):
         name = checked.tracked.id
         read = f"request {name} read {self._what(at, position)} from {self._where(at, place)}"
         if cell is None:
-            self.fail("unwritten", f"{read}, which nothing has written.", name)
+            block = NamedBlock(checked.tracked.request.rank, place[0])
+            self.fail("unwritten", f"{read}, which nothing has written.", name, blocks=[block])
         holds = f"what {cell.writer.id} wrote at step {cell.step}"
         if cell.cache != at:
             holds += f" in {self.cache_name(cell.cache)}"
@@ -154,11 +168,21 @@ class CachesIntegrity(_Shadowed):
             holds += f" as {self._what(at, cell.position)}"
         else:
             holds += " for another prefix"
-        self.fail("foreign", f"{read}, which holds {holds}.", name, cell.writer.id)
+        self._fail_for_reading(
+            "foreign", f"{read}, which holds {holds}.", checked.tracked, place, cell
+        )
 
-    def _clash(self, one: TrackedRequest, other: TrackedRequest, deed: str) -> NoReturn:
+    def _clash(
+        self, one: TrackedRequest, other: TrackedRequest, place: Place, deed: str
+    ) -> NoReturn:
         who = f"request {one.id}" if one is other else f"requests {one.id} and {other.id}"
-        self.fail("clash", f"{who} {deed} in one batch.", one.id, other.id)
+        self.fail(
+            "clash",
+            f"{who} {deed} in one batch.",
+            one.id,
+            other.id,
+            blocks=[NamedBlock(one.request.rank, place[0])],
+        )
 
 
 @define(eq=False)
@@ -173,7 +197,7 @@ class DraftKv(_Shadowed):
             "written with the request's own next token."
         )
     }
-    exercised_when = "a request started on a hit in such a cache"
+    exercised_when = "a request started on a hit in a cache with `lookahead`"
 
     @classmethod
     def applies(cls, config: Config) -> bool:
@@ -213,11 +237,12 @@ class DraftKv(_Shadowed):
         tracked = view.checked.tracked
         for position, place, cell in memory.read(view, view.checked.row.start):
             if cell and cell.value != tracked.history.digests[position + 1]:
-                self.fail(
+                self._fail_for_reading(
                     "next-token",
                     f"the drafter of request {tracked.id} read position {position} from "
                     f"{self._where(view.at, place)}, which {cell.writer.id} wrote at step "
                     f"{cell.step} with another token after it.",
-                    tracked.id,
-                    cell.writer.id,
+                    tracked,
+                    place,
+                    cell,
                 )

@@ -8,7 +8,7 @@ from attrs import define, field
 from stepcheck_spec.facts import CheckedBatch, CheckedStep, Rank, TrackedRequest
 from stepcheck_spec.features.caches.addresses import CachesRule
 from stepcheck_spec.records import Config, Feature
-from stepcheck_spec.rules.base import count
+from stepcheck_spec.rules.base import Limit, count
 
 
 @define(eq=False)
@@ -47,6 +47,9 @@ class _PoolUse(CachesRule):
                 f"rank {rank.index} has {count(used, 'block')} of {self.pools.name(home)} in use, "
                 f"and {self._excuse()} need at most {allowed}.",
                 *rank.holders,
+                named=(),
+                ranks=[rank.index],
+                limit=Limit("num_blocks", rank.index, home),
             )
 
     def _excuse(self) -> str:
@@ -77,7 +80,7 @@ class WindowRelease(_PoolUse):
             "in all of its last `patience` rows."
         )
     }
-    exercised_when = "there were such blocks, in a pool whose free blocks were shown"
+    exercised_when = "a window or a chunk passed a block, in a pool whose free blocks were shown"
 
     _starts: dict[TrackedRequest, deque[int]] = field(factory=dict)
     _has_passed: set[int] = field(factory=set)

@@ -11,7 +11,7 @@ from stepcheck_spec.features.cache_reset import CacheReset
 from stepcheck_spec.features.media.items import Sizes
 from stepcheck_spec.media_records import Item
 from stepcheck_spec.records import Feature
-from stepcheck_spec.rules.base import Rule
+from stepcheck_spec.rules.base import Limit, Rule
 
 
 class _MediaRule(Rule):
@@ -46,7 +46,7 @@ class ItemShape(_MediaRule):
     def on_batch(self, ran: CheckedBatch) -> None:
         for id in ran.batch.encodes:
             if not self.sizes((id,)):
-                self.fail("item", f"a batch encodes {id!r}, which no request has.")
+                self.fail("item", f"a batch encodes {id!r}, which no request has.", items=[id])
         for checked in ran.novel if self.run.config.whole_items else ():
             item, name = _item_cut_by(checked), checked.tracked.id
             if item and item.positions(checked.row.start, checked.end):
@@ -55,6 +55,7 @@ class ItemShape(_MediaRule):
                     f"the row of request {name} stops after position {checked.end - 1}, within "
                     f"item {item.id}, and items must stay whole.",
                     name,
+                    items=[item.id],
                 )
 
 
@@ -69,7 +70,14 @@ class EncoderBudget(_MediaRule):
             sizes = self.sizes(ran.batch.encodes)
             if (total := sum(size for _, size in sizes)) > budget:
                 message = f"a batch encodes {total} ({_sum(sizes)}), and the budget is {budget}."
-                self.fail("encoder", message, *self.owners(ran))
+                self.fail(
+                    "encoder",
+                    message,
+                    *self.owners(ran),
+                    named=(),
+                    limit=Limit("encoder_budget", ran.batch.rank),
+                    items=[id for id, _ in sizes],
+                )
 
 
 @define(eq=False)
@@ -97,6 +105,10 @@ class EncoderCapacity(_MediaRule):
                 f"rank {batch.rank} holds encodings of {total} ({_sum([*held.items()])}), and its "
                 f"encoder cache has room for {limit}.",
                 *self.owners(ran),
+                named=(),
+                ranks=[batch.rank],
+                limit=Limit("encoder_cache", batch.rank),
+                items=held,
             )
 
 
@@ -137,6 +149,7 @@ class Encodings(_MediaRule):
                         f"request {name} needed item {item.id} for position {needs[0]}, and its "
                         f"encoding {fate}.",
                         name,
+                        items=[item.id],
                     )
 
 
@@ -153,7 +166,7 @@ class EncodeOnce(_MediaRule):
             "meet inside its item."
         )
     }
-    exercised_when = "two rows met like that"
+    exercised_when = "two consecutive rows of a request met inside an item"
 
     _within: dict[TrackedRequest, str] = field(factory=dict)
     """The item in which each request's latest row stopped."""
@@ -188,6 +201,7 @@ class EncodeOnce(_MediaRule):
                     f"the encoding of item {id} was dropped at step {step}, while request "
                     f"{tracked.id} was part way through it.",
                     tracked.id,
+                    items=[id],
                 )
 
     def _excuse(self) -> None:

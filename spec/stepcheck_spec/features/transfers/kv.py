@@ -148,12 +148,16 @@ class MovingKv(Rule):
         for (tracked, position), cause in list(self._doubts.items()):
             if position < tracked.history.settled:
                 del self._doubts[tracked, position]
+                writers = [each for each in cause.writers if each.request_id in self.run.requests]
                 self.fail(
                     "spoiled",
                     f"request {tracked.id} reported a token for position {position} that rests on "
                     f"spoiled KV: {cause}.",
                     tracked.id,
-                    *(id for id in cause.requests if id in self.run.requests),
+                    *(each.request_id for each in writers),
+                    moments=[(tracked.id, self.run.step), *writers],
+                    blocks=[cause.place] if cause.place else [],
+                    transfers=cause.transfers,
                 )
             if tracked.finished_at is not None:
                 del self._doubts[tracked, position]
@@ -242,13 +246,30 @@ class MovingKv(Rule):
     def _clash(self, slot: Slot, first: Cell, second: Writer) -> NoReturn:
         names = [*dict.fromkeys(each.request_id for each in (first.writer, second) if each)]
         who, place = " and ".join(names), self._memories.place(slot)
-        self.fail("clash", f"{who} wrote different KV to {place} in one batch.", *names)
+        self.fail(
+            "clash", f"{who} wrote different KV to {place} in one batch.", *names, blocks=[place]
+        )
 
     def _misread(self, this: _Pass, position: int, cell: Cell) -> NoReturn:
         name, place = this.who.request_id, self._memories.place(this.slot(position))
         read = f"request {name} read position {position} from {place}"
         way = f", by way of {' and '.join(map(str, cell.carriers))}" if cell.carriers else ""
+        carriers = [each.number for each in cell.carriers]
         if cell.writer is None:
-            self.fail("unwritten", f"{read}, which holds no KV{way}.", name)
+            self.fail(
+                "unwritten",
+                f"{read}, which holds no KV{way}.",
+                name,
+                blocks=[place],
+                transfers=carriers,
+            )
         holds = f"KV of another prefix from {cell.writer}"
-        self.fail("foreign", f"{read}, which holds {holds}{way}.", name, cell.writer.request_id)
+        self.fail(
+            "foreign",
+            f"{read}, which holds {holds}{way}.",
+            name,
+            cell.writer.request_id,
+            moments=[this.who, cell.writer],
+            blocks=[place],
+            transfers=carriers,
+        )

@@ -10,8 +10,9 @@ from typing import NamedTuple, TypeAlias
 
 from attrs import define, field
 
-from stepcheck_spec.features.transfers.notices import memory_name, route
+from stepcheck_spec.features.transfers.notices import route
 from stepcheck_spec.records import Transfer
+from stepcheck_spec.rules.base import NamedBlock
 
 Slot: TypeAlias = tuple[int | str, int]
 """A memory, and an address in it."""
@@ -56,14 +57,18 @@ class Cause(NamedTuple):
     sentence: str
     one: Flight | Writer | str
     other: Flight | Writer | str = ""
-    place: str = ""
+    place: NamedBlock | None = None
 
     def __str__(self) -> str:
         return self.sentence.format(one=self.one, other=self.other, place=self.place)
 
     @property
-    def requests(self) -> list[str]:
-        return [each.request_id for each in (self.one, self.other) if isinstance(each, Writer)]
+    def writers(self) -> list[Writer]:
+        return [each for each in (self.one, self.other) if isinstance(each, Writer)]
+
+    @property
+    def transfers(self) -> list[int]:
+        return [each.number for each in (self.one, self.other) if isinstance(each, Flight)]
 
 
 class Cell(NamedTuple):
@@ -108,8 +113,8 @@ class Memories:
         self._outgoing: dict[Slot, list[Move]] = {}
         self._size = block_size
 
-    def place(self, slot: Slot) -> str:
-        return f"block {slot[1] // self._size} of {memory_name(slot[0])}"
+    def place(self, slot: Slot) -> NamedBlock:
+        return NamedBlock(slot[0], slot[1] // self._size)
 
     def write(self, slot: Slot, cell: Cell, who: Writer | str) -> None:
         """By a batch, which is in no order with any transfer in flight."""
