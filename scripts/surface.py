@@ -67,7 +67,10 @@ SHOWN = {
     "stepcheck_adapters.reference": {"Reference": "policy profile"},
     "stepcheck_adapters.sglang": {"SGLang": "profile scheduler_cls"},
     "stepcheck_adapters.transformers": {"Transformers": "scheduler_cls"},
-    "stepcheck_adapters.vllm": {"VLLM": "profile scheduler_cls"},
+    "stepcheck_adapters.vllm": {
+        "VLLM": "additional_config async_scheduler_cls configure profile runner_output "
+        "scheduler_cls"
+    },
     "stepcheck_kernels": {
         "RaggedBatch": "build",
         "copy_blocks": "",
@@ -176,6 +179,9 @@ def _parsed_adapter(module: str, name: str) -> ast.ClassDef:
 
 
 def _attribute(definition: ast.ClassDef, member: str) -> str:
+    for node in definition.body:
+        if isinstance(node, ast.FunctionDef) and node.name == member:
+            return f"{member}({', '.join(each.arg for each in node.args.args)})"
     if member not in _attributes(definition):
         raise LookupError(f"the docs show {definition.name}.{member}, which is gone")
     return member

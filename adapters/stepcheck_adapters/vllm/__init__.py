@@ -7,16 +7,20 @@ from typing import TYPE_CHECKING
 
 from stepcheck_adapters.api_drift import importing
 from stepcheck_adapters.offline import pin_to_loopback
+from stepcheck_adapters.vllm_platforms import leave_platforms_out
 
 pin_to_loopback()
+leave_platforms_out()
 # Newer releases leave their logger alone until a server starts, so set both.
 logging.getLogger("vllm").setLevel(os.environ.setdefault("VLLM_LOGGING_LEVEL", "CRITICAL"))
 
 with importing("vllm", "0.35.0"):
     from stepcheck_adapters.vllm.engine import VLLM
+    from stepcheck_adapters.vllm.plug_in import naming_the_platform
     from stepcheck_adapters.vllm.start_up import warm_up
 
-    warm_up()
+    with naming_the_platform():
+        warm_up()
 
 if TYPE_CHECKING:
     from stepcheck_adapters.vllm.connectors.nixl import VLLMNixl

@@ -1,11 +1,16 @@
 """The adapter, which stands where vLLM's front end does."""
 
+import copy
 import traceback
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
+from vllm.config import VllmConfig
 from vllm.v1.core.sched.interface import SchedulerInterface
+from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, EngineCoreRequest
 from vllm.v1.engine import EngineCoreRequestType as Message
+from vllm.v1.outputs import ModelRunnerOutput
 
 from stepcheck_adapters.api_drift import calling
 from stepcheck_adapters.lockstep import Lockstep
@@ -19,13 +24,14 @@ from stepcheck_adapters.vllm.group import ProcessGroup
 from stepcheck_adapters.vllm.known import KNOWN
 from stepcheck_adapters.vllm.layers import HAS_SEVERAL_CACHES
 from stepcheck_adapters.vllm.options import OPTIONS
+from stepcheck_adapters.vllm.plug_in import naming_the_hook
 from stepcheck_adapters.vllm.releases import RELEASE
 from stepcheck_adapters.vllm.worker import Worker
 from stepcheck_spec.cache_records import CACHE_FEATURES
 from stepcheck_spec.engine import Engine, Executor
-from stepcheck_spec.errors import AdapterError
+from stepcheck_spec.errors import AdapterError, adapter_fault
 from stepcheck_spec.profile import Profile
-from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Step
+from stepcheck_spec.records import Config, Feature, Finish, Output, Request, Row, Step
 
 
 class VLLM(Engine):
@@ -33,6 +39,10 @@ class VLLM(Engine):
 
     scheduler_cls: ClassVar[type | str | None] = None
     """What you would pass as `--scheduler-cls`: a class, or its qualified name."""
+    async_scheduler_cls: ClassVar[type | str | None] = None
+    """The class to use in its place while async scheduling is on."""
+    additional_config: ClassVar[Mapping[str, Any]] = {}
+    """What you would pass as `--additional-config`."""
     worker_cls: ClassVar[type[Worker]] = Worker
 
     profile = Profile(
@@ -86,6 +96,20 @@ class VLLM(Engine):
         """What the front end tells a client by itself."""
         self._lockstep = Lockstep(config.ranks, executor)
         self._coordinator: Coordinator | None = None
+        with naming_the_hook(self):
+            self._start_all()
+
+    def configure(self, vllm_config: VllmConfig) -> None:
+        """A hook: do what your platform would, to a rank's config and before its scheduler."""
+
+    def runner_output(
+        self, output: ModelRunnerOutput, plan: SchedulerOutput, rows: Sequence[Row]
+    ) -> ModelRunnerOutput:
+        """A hook: what your model runner would return for this plan, which had these rows."""
+        return output
+
+    def _start_all(self) -> None:
+        config = self.config
         try:
             if configs.in_lockstep(config):
                 delay = config.options.get("wave_message_delay", 0)
@@ -98,14 +122,38 @@ class VLLM(Engine):
 
     def _start(self, rank: int) -> Core:
         config = self.config
-        vllm_config = configs.vllm_config(config, rank, self.scheduler_cls)
+        vllm_config = self._vllm_config(rank)
         if self._coordinator is None:
             worker = self.worker_cls(config, self._ids, rank, None)
-            return Core(vllm_config, ModelExecutor(worker))
+            return Core(vllm_config, ModelExecutor(worker, self._converted))
         group = ProcessGroup(self._lockstep.group(rank), config.ranks)
         agreement = Agreement(config, vllm_config.parallel_config, group)
-        model = ModelExecutor(self.worker_cls(config, self._ids, rank, agreement))
+        model = ModelExecutor(self.worker_cls(config, self._ids, rank, agreement), self._converted)
         return DataParallelCore(vllm_config, model, group, self._coordinator)
+
+    def _vllm_config(self, rank: int, **more: Any) -> VllmConfig:
+        scheduler = (
+            self.async_scheduler_cls if self.config.overlap else None
+        ) or self.scheduler_cls
+        additional = copy.deepcopy(dict(self.additional_config))
+        made = configs.vllm_config(
+            self.config, rank, scheduler, additional_config=additional, **more
+        )
+        self.configure(made)
+        return made
+
+    def _converted(
+        self, output: ModelRunnerOutput, plan: SchedulerOutput, rows: Sequence[Row]
+    ) -> ModelRunnerOutput:
+        try:
+            converted = self.runner_output(output, plan, rows)
+        except Exception as error:
+            raise adapter_fault("runner_output()", error) from error
+        if not isinstance(converted, ModelRunnerOutput):
+            raise AdapterError(
+                f"runner_output() must return a ModelRunnerOutput: {converted!r:.80}"
+            )
+        return converted
 
     @calling(RELEASE)
     def submit(self, request: Request) -> None:
@@ -166,7 +214,8 @@ class VLLM(Engine):
     @calling(RELEASE)
     def step(self) -> Step:
         self._clock += 1
-        self._turn()
+        with naming_the_hook(self):
+            self._turn()
         outputs, self._own_outputs = self._own_outputs, []
         messages = self._messages()
         outputs += [self._heard(output) for message in messages for output in message.outputs]

@@ -1,6 +1,6 @@
 """The model executor that vLLM's engine core talks to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -10,24 +10,31 @@ from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 from stepcheck_adapters.vllm.layers import Layers
 from stepcheck_adapters.vllm.releases import construct
 from stepcheck_adapters.vllm.worker import Forward, Worker
+from stepcheck_spec.records import Row
+
+Convert = Callable[[ModelRunnerOutput, SchedulerOutput, Sequence[Row]], ModelRunnerOutput]
 
 
 class Result(Future[ModelRunnerOutput]):
     """It is ready once the messages that came during its forward pass have been handled."""
 
-    def __init__(self, forward: Forward, let_messages_in: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        forward: Forward,
+        let_messages_in: Callable[[], bool],
+        convert: Callable[[ModelRunnerOutput], ModelRunnerOutput] = lambda output: output,
+    ) -> None:
         super().__init__()
         self._forward = forward
         self._let_messages_in = let_messages_in
         self.on_taken: Callable[[ModelRunnerOutput], None] | None = None
-        self.set_result(
-            construct(
-                ModelRunnerOutput,
-                req_ids=list(forward.sampled),
-                req_id_to_index={id: index for index, id in enumerate(forward.sampled)},
-                sampled_token_ids=list(forward.sampled.values()),
-            )
+        output = construct(
+            ModelRunnerOutput,
+            req_ids=list(forward.sampled),
+            req_id_to_index={id: index for index, id in enumerate(forward.sampled)},
+            sampled_token_ids=list(forward.sampled.values()),
         )
+        self.set_result(convert(output))
 
     def poll(self) -> bool:
         return not self._let_messages_in()
@@ -56,9 +63,10 @@ class ModelExecutor(Layers):
     let_messages_in: Callable[[], bool]
     """Set by the core. It says whether any message is waiting."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, convert: Convert = lambda output, *_: output) -> None:
         super().__init__(worker.config)
         self.worker = worker
+        self._convert = convert
         self._last = Forward()
 
     def initialize_from_config(self, layouts: list[Any]) -> None:
@@ -66,11 +74,15 @@ class ModelExecutor(Layers):
         self.worker.tables.groups, self.worker.tables.layout = self.groups, self.layout
 
     def execute_model(self, plan: SchedulerOutput, non_block: bool = False) -> Any:
-        self._last = self.worker.execute(plan)
+        self._plan, self._last = plan, self.worker.execute(plan)
         return self.sample_tokens(None, non_block)
 
     def sample_tokens(self, grammar_output: object, non_block: bool = False) -> Any:
-        result = Result(self._last, self.let_messages_in)
+        result = Result(
+            self._last,
+            self.let_messages_in,
+            lambda output: self._convert(output, self._plan, self._last.rows),
+        )
         return result if non_block else result.result()
 
     def take_draft_token_ids(self) -> DraftTokenIds:

@@ -28,6 +28,7 @@ class Forward:
     sampled: dict[str, list[int]] = Factory(dict)
     drafts: dict[str, list[int]] = Factory(dict)
     rejections: list[tuple[RequestState, int]] = Factory(list)
+    rows: Sequence[Row] = ()
 
     def mark_received(self) -> None:
         """From now on the scheduler's positions allow for this pass's rejections."""
@@ -61,7 +62,7 @@ class Worker:
         if self.encodings:
             self.encodings.follow(plan)
         rows = [self._row(plan, id) for id in plan.num_scheduled_tokens]
-        forward = Forward()
+        forward = Forward(rows=rows)
         if rows:
             for row, result in zip(rows, self._run(rows, plan), strict=True):
                 self._record(row, result, forward)

@@ -146,6 +146,8 @@ def test_a_custom_scheduler_is_the_one_that_is_judged():
 @pytest.mark.parametrize("method", ["__init__", "add_request", "schedule"])
 def test_an_exception_in_the_scheduler_is_its_crash(method):
     def broken(self, *args, **kwargs):
+        if method == "__init__" and kwargs["block_size"] != TIGHT.block_size:
+            return Scheduler.__init__(self, *args, **kwargs)  # Or it could not start at all.
         return self.no_such_attribute
 
     engine = with_scheduler(type("Broken", (Scheduler,), {method: broken}))

@@ -5,7 +5,6 @@ from typing import Any
 from attrs import evolve
 from vllm.config import KVTransferConfig
 
-from stepcheck_adapters.vllm import configs
 from stepcheck_adapters.vllm.connectors import copiers, store
 from stepcheck_adapters.vllm.connectors.executor import ConnectedExecutor
 from stepcheck_adapters.vllm.connectors.site import Site, building
@@ -94,9 +93,7 @@ class VLLMOffload(VLLM):
             return super()._start(rank)
         with building(Site(self.executor, rank, self._shared)):
             transfers = self.kv_transfer_config(rank)
-            made = configs.vllm_config(
-                config, rank, self.scheduler_cls, kv_transfer_config=transfers
-            )
+            made = self._vllm_config(rank, kv_transfer_config=transfers)
             worker = self.worker_cls(config, self._ids, rank, None)
             return Core(made, ConnectedExecutor(worker, made))
 
