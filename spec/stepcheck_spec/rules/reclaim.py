@@ -137,7 +137,7 @@ class Reclaim(Rule):
             holders |= dict.fromkeys(tables[tracked].entries, tracked)
         suspects, ended = {}, set(gone)
         for tracked, table in tables.items():
-            held = tuple(entry for entry in table.entries if holders[entry] is tracked)
+            held = tuple(entry for entry in table.entries if holders.get(entry) is tracked)
             if held and tracked.id in ended and len(suspects) < _MOST_NAMED:
                 suspects[tracked] = _Table(held, table.width)
         return suspects

@@ -43,10 +43,20 @@ pytest.importorskip("torch")
 from stepcheck.run.logits import LogitCheck
 
 FAULTS = {fault.name: fault for fault in CATALOGUE}
+
+
+def is_modelled(scenario):
+    """The model has only full and window layers, sees no item and follows no transfer."""
+    kinds = {cache.kind for cache in scenario.config.caches}
+    has_items = any(request.media for request in scenario.requests)
+    return kinds <= {"full", "window"} and not (has_items or scenario.config.moves_kv)
+
+
 KV_FAULTS = [
     fault
     for fault in CATALOGUE
     if "kv-integrity" in fault.rules
+    and is_modelled(fault.witness)
     and play(fault.engine(), fault.witness).violation.rule == "kv-integrity"
 ]
 UNUSUAL = {
@@ -202,7 +212,7 @@ def test_a_known_failure_does_not_excuse_a_mismatch(blind_shadow):
 def test_a_waived_break_is_no_mismatch(name, rule, all_compared):
     fault = FAULTS[name]
     waivers = dict.fromkeys([*fault.rules, "kv-integrity"], "on purpose")
-    engine = with_profile(fault.engine(), waivers=waivers)
+    engine = with_profile(fault.engine(), waivers=waivers, promises=())
     with Sandbox(engine, model=True) as sandbox:
         outcome = sandbox.play(fault.witness)
     assert outcome.violation is None
@@ -242,9 +252,17 @@ def test_a_mismatch_fails_the_run_and_its_command_repeats_it(tmp_path):
     project.write(
         "mine.py",
         """
-        from benchmarks.faults import hash_omits_namespace as Mine
+        from attrs import evolve
+        from benchmarks.faults import hash_omits_namespace
         from stepcheck.search import reproducer
         from stepcheck_spec.rules.kv import KvIntegrity
+
+        class Mine(hash_omits_namespace):
+            profile = evolve(
+                hash_omits_namespace.profile,
+                features={"prefix_cache", "namespace", "chunked_prefill"},
+                promises=(),
+            )
 
         KvIntegrity.on_batch = lambda self, ran: None
         reproducer.SHRINK_SECONDS = 3600  # A busy machine must shrink as far as any other.

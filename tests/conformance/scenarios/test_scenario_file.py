@@ -69,7 +69,11 @@ def test_the_models_answers_are_part_of_the_format():
         ('"prompt": 15', '"prompt": 10000000000', "at most 5,000,000 tokens"),
         ('"prompt": 15', '"prompt": []', "requests[1].prompt"),
         ("[4, 4, 2]", "[4, 1]", "token ids in 2..31999"),
-        ('"id": "b"', '"id": "a"', "two requests have the id"),
+        (
+            '"b", "prompt": 15, "max_tokens": 1, "arrives": 2',
+            '"a", "prompt": 15, "max_tokens": 1',
+            "two requests have the id",
+        ),
         ('"id": "b"', '"id": "ab"', "one width"),
         ('"aborts": 4', '"aborts": 1', "aborts before it arrives"),
         ('"aborts": 4', '"rank": 1', "config.ranks is 1"),

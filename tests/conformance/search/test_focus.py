@@ -1,7 +1,7 @@
 """--stepcheck-focus, and the triples that the search insists on."""
 
 import time
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 
@@ -14,6 +14,7 @@ from stepcheck.search.focus import Focus
 from stepcheck.search.harness import Harness
 from stepcheck.search.settings import Settings
 from stepcheck_adapters.reference import PhasedReference, Reference
+from stepcheck_spec.cache_records import CACHE_FEATURES
 from tests.project import Project
 
 
@@ -59,10 +60,10 @@ def test_a_focused_run_says_that_it_is_no_full_check(tmp_path):
 
 
 def test_every_three_features_meet_in_a_short_run():
-    features = Reference.profile.features - {"soak", "oversize"}
-    met = {
-        triple
-        for scenario in played(Reference, scenarios=700)
-        for triple in combinations(sorted(features_in(scenario)), 3)
-    }
-    assert set(combinations(sorted(features), 3)) <= met
+    """Those that few deployments have are drawn seldom, and meet each of the others in a pair."""
+    seldom = {*CACHE_FEATURES, "media", "offload", "disaggregation"}
+    usual = Reference.profile.features - {"soak", "oversize"} - seldom
+    used = {frozenset(features_in(scenario)) for scenario in played(Reference, scenarios=700)}
+    wanted = [*map(set, combinations(usual, 3)), *map(set, product(seldom, usual))]
+    unmet = [each for each in wanted if not any(each <= features for features in used)]
+    assert unmet == [{"disaggregation", "data_parallel"}], "these two rule each other out"

@@ -8,10 +8,16 @@ from stepcheck import Output
 from stepcheck_adapters.reference import Reference
 from stepcheck_reference.blocks import BlockPool
 from stepcheck_reference.cache import Cache
+from stepcheck_spec.cache_records import CACHE_FEATURES
+
+OTHER_CACHES = {*CACHE_FEATURES, "offload", "disaggregation"}
 
 
 class Rewired(Reference):
+    """It rewires the plain cache, and so has none of the features that bring another."""
+
     cache, pool = Cache, BlockPool
+    profile = evolve(Reference.profile, features=Reference.profile.features - OTHER_CACHES)
 
     def __init__(self, config, executor):
         super().__init__(config, executor)

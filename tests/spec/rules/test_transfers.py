@@ -236,3 +236,10 @@ def test_instances_owe_each_other_no_lockstep(prefill_ranks):
 @clause("fcfs", "order", legal=[8], illegal=[0])
 def test_promises_bind_only_while_no_kv_moves(host_blocks):
     return run([prefill(B)], promises=["fcfs"], host_blocks=host_blocks)
+
+
+@clause("reclaim", "blocks", legal=[32], illegal=[31])
+def test_a_prefill_rank_gives_its_blocks_back(left):
+    brief = evolve(A, max_tokens=1)
+    served = [prefill(brief), say(brief, 0, 1, "length")]
+    return apart(served, *[[free(31, 32)]] * PATIENCE, [free(left, 32)], request=brief)
