@@ -15,14 +15,14 @@ FLAGS = [
 
 
 @contextmanager
-def opened(path):
+def opened(path, width=1120):
     playwright = pytest.importorskip("playwright.sync_api")
     program = shutil.which("chromium") or shutil.which("google-chrome")
     if not program:
         pytest.skip("there is no chromium on the PATH")
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=program, args=FLAGS)
-        page = browser.new_page(offline=True, viewport={"width": 1120, "height": 800})
+        page = browser.new_page(offline=True, viewport={"width": width, "height": 800})
         heard = []
         page.on("request", lambda request: heard.append(request.url))
         page.on("console", lambda message: heard.append(message.text))

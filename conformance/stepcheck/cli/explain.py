@@ -10,6 +10,7 @@ import click
 from stepcheck.cli.options import override_options
 from stepcheck.engines.overrides import Override
 from stepcheck.explain import html, markdown, terminal
+from stepcheck.explain.parting import describe_parting, find_parting
 from stepcheck.explain.run import Explanation, explain_on
 from stepcheck.files.errors import InputError, printable
 from stepcheck.files.io import write_atomically
@@ -80,6 +81,8 @@ def _text(told: list[Explanation], first: int, last: int | None) -> Iterator[str
         yield terminal.side_by_side({each.label: each.run.between(first, last) for each in told})
         yield ""
         yield terminal.milestones({each.label: each.run for each in told})
+        runs = [each.run for each in told]
+        yield f"\n{describe_parting(find_parting(runs), runs)}"
     yield ""
     for each in told:
         yield each.verdict

@@ -205,6 +205,10 @@ def _text(trials: Sequence[Trial]) -> Iterator[str]:
     cost = describe_cost(trials[0].setup)
     yield from describe_workload(trials[0].setup)
     yield from (line for trial in trials for line in trial.preface())
-    if rows := comparison(trials):
-        yield f"\n{terminal.figures([trial.override.label for trial in trials], rows)}\n{cost}\n"
-    yield from (line for trial in trials for line in trial.conclusion())
+    if (table := comparison(trials)).rows:
+        notes = "\n".join(filter(None, (cost, table.note)))
+        yield f"\n{terminal.figures(table.headings, table.rows)}\n{notes}\n"
+    for trial in trials:
+        yield from trial.conclusion()
+        if trial.command:
+            yield f"Run it again:  {trial.command}"

@@ -6,6 +6,8 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from stepcheck.explain import words
+from stepcheck.explain.parting import describe_parting, find_parting
 from stepcheck.explain.run import Explanation
 from stepcheck.explain.timeline import lay_out
 from stepcheck.files.errors import printable
@@ -25,8 +27,19 @@ def page_part(template: str, **values: object) -> Markup:
 def explanations(
     title: str, note: str, told: Sequence[Explanation], first: int, last: int | None
 ) -> str:
-    sections = [(each, lay_out(each.run.between(first, last), _MOST_CELLS)) for each in told]
-    return page("explain.html", title=title, note=note, sections=sections)
+    runs = [each.run for each in told]
+    parting, milestones = find_parting(runs), dict(words.milestones(runs))
+    labels = words.labels(milestones)
+    return page(
+        "explain.html",
+        title=title,
+        note=note,
+        sections=[
+            (each, lay_out(each.run.between(first, last), _MOST_CELLS, parting)) for each in told
+        ],
+        parting=describe_parting(parting, runs),
+        milestones=[(labels[request_id], cells) for request_id, cells in milestones.items()],
+    )
 
 
 @cache

@@ -15,7 +15,7 @@ def obstacles(
     if _in_flight(progress, step):
         yield Exclusion(Reason.IN_FLIGHT)
         return
-    from_scratch = progress.latest is None and not config.prefix_cache
+    from_scratch = progress.latest is None and not (config.prefix_cache or config.moves_kv)
     tokens = len(request.prompt) if from_scratch and not config.chunked_prefill else 1
     if not lane.batches:
         return

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
 from attrs import define, evolve, field, frozen
 
-from stepcheck_spec.records import Config, Exclusion, Request, Row, Vote
+from stepcheck_spec.pools import SHARED, Pools
+from stepcheck_spec.records import Agreed, Config, Exclusion, Request, Row, Transfer, Vote
 from stepcheck_spec.rules.base import Violation
 
 
@@ -66,6 +68,36 @@ class BatchView:
     rows: int
     slots: int
     """What its rows take of the pool, if they share nothing."""
+    encoded: int
+    """The sizes of the items that it encodes."""
+    agreed: Mapping[str, Agreed]
+
+
+class Fill(NamedTuple):
+    """How much of a limit is taken."""
+
+    used: int
+    exact: bool = True
+    """If not, it is a lower bound: the blocks that rows name, for want of the engine's count."""
+
+
+def pool_sizes(config: Config) -> Mapping[int, int]:
+    """The config's own pool is `SHARED`, and any other is known by the place of its cache."""
+    return Pools(config).sizes or {SHARED: config.num_blocks}
+
+
+class Passage(StrEnum):
+    UNDER_WAY = "under way"
+    ARRIVED = "arrived"
+    FAILED = "failed"
+
+
+@frozen
+class Flight:
+    """One transfer in one step."""
+
+    transfer: Transfer
+    passage: Passage = Passage.UNDER_WAY
 
 
 @define
@@ -78,10 +110,24 @@ class Lane:
     calls: list[str | None] = field(factory=list)
     """The collectives that it entered, in order, with None for each forward pass."""
     copies: list[tuple[int, int]] = field(factory=list)
-    blocks: int | None = None
-    """In use after the step."""
-    counted: bool = False
-    """`blocks` is the engine's count. Otherwise it is what the rows name, so a lower bound."""
+    pools: dict[int, Fill] = field(factory=dict)
+    """The blocks in use after the step, in each pool of which anything is known."""
+    encodes: list[str] = field(factory=list)
+    drops: list[str] = field(factory=list)
+    encodings: dict[str, int] = field(factory=dict)
+    """The items whose encodings it holds after the step, with their sizes."""
+
+    @property
+    def most_tokens(self) -> int:
+        return max((each.tokens for each in self.batches), default=0)
+
+    @property
+    def most_rows(self) -> int:
+        return max((each.rows for each in self.batches), default=0)
+
+    @property
+    def most_encoded(self) -> int:
+        return max((each.encoded for each in self.batches), default=0)
 
     @property
     def sitting_out(self) -> int:
@@ -101,6 +147,8 @@ class StepView:
     news: list[str] = field(factory=list)
     """What the features say of the actions before it, and of the step itself."""
     votes: tuple[Vote, ...] = ()
+    flights: dict[int, Flight] = field(factory=dict)
+    """By number."""
     complete: bool = False
     """The engine returned from the step, within the part of the run that was recorded."""
     broken: bool = False
@@ -121,6 +169,8 @@ class Run:
     probes: frozenset[str]
     """The ids of the suite's last requests, which no scenario lists."""
     violation: Violation | None
+    last_rows: tuple[tuple[int, Row], ...]
+    """Each request's last row on each of its ranks, with that rank, from the oldest."""
 
     def between(self, first: int, last: int | None) -> "Run":
         end = last if last is not None else max((each.last for each in self.steps), default=0)

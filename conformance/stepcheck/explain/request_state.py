@@ -1,40 +1,11 @@
 """How far one request has come, as far as its rows and outputs show."""
 
-from collections.abc import Iterable, Iterator
-
 from attrs import define, field
 
+from stepcheck.explain.blocks import blocks_needed
 from stepcheck.explain.records import Part, Span, State
 from stepcheck.run.lifecycle import Lifecycle, Move
-from stepcheck_spec import cache_records
 from stepcheck_spec.records import Config, Kind, Reason, Request, Row, Sampled
-
-
-def blocks_of(row: Row, config: Config, written: bool = False) -> Iterable[int]:
-    """The blocks that a row names, or only those that it writes."""
-    if row.caches:
-        return dict.fromkeys(_blocks_in_caches(row, config, written))
-    size = config.block_size
-    start, end = (max(row.start, 0), row.start + len(row.tokens)) if written else (0, None)
-    if written and row.write_slots is not None:
-        return dict.fromkeys(slot // size for slot in row.write_slots)
-    if row.blocks is not None:
-        return row.blocks[start // size : end and -(-end // size)]
-    return dict.fromkeys(slot // size for slot in (row.slots or ())[start:end])
-
-
-def _blocks_in_caches(row: Row, config: Config, written: bool) -> Iterator[int]:
-    for cache, entry in zip(config.caches, row.caches, strict=False):
-        if isinstance(entry, cache_records.State):
-            yield from [] if written or entry.read is None else [entry.read]
-            yield from (block for _, block in entry.writes)
-            continue
-        size, start = cache.block_size or config.block_size, max(row.start, 0)
-        first, end = start if written else cache.first_read(start), start + len(row.tokens)
-        blocks = (entry.blocks or ())[first // size : -(-end // size)]
-        slots = (*(entry.slots or ())[first:end], *(entry.write_slots or ()))
-        yield from (block for block in blocks if block is not None)
-        yield from (slot // size for slot in slots if slot is not None)
 
 
 @define
@@ -43,6 +14,8 @@ class RequestState:
 
     request: Request
     config: Config
+    rank: int
+    """A request that is prefilled on another rank has a state on each."""
     latest: Row | None = None
     latest_step: int = 0
     lifecycle: Lifecycle = field(factory=Lifecycle)
@@ -85,7 +58,9 @@ class RequestState:
         if self.latest is None:
             return
         part.previous = self.latest
-        taken = not self._loss and written.intersection(blocks_of(self.latest, self.config))
+        taken: set[int] = set()
+        if written and not self._loss:
+            taken = written & {block for _, block in blocks_needed(self.latest, self.config)}
         starved = part.stated and part.stated.reason == Reason.CACHE_CAPACITY
         kept = self.lifecycle.own_end
         freed = (

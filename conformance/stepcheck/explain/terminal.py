@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stepcheck.explain import words
-from stepcheck.explain.records import Milestones, Run, State, StepView
+from stepcheck.explain.records import Run, State, StepView
 
 _STATE_WIDTH = max(map(len, State))
 _NARROWEST_COLUMN = 36
@@ -41,9 +41,8 @@ def side_by_side(runs: Mapping[str, Run]) -> str:
 def milestones(runs: Mapping[str, Run]) -> str:
     """When each client heard from each engine."""
     table = _table("request", list(runs), show_lines=False)
-    marks = [run.milestones() for run in runs.values()]
-    for request_id in dict.fromkeys(request_id for each in marks for request_id in each):
-        table.add_row(words.name(request_id), *(_marks(each.get(request_id)) for each in marks))
+    for request_id, cells in words.milestones(list(runs.values())):
+        table.add_row(words.name(request_id), *cells)
     return _render(table)
 
 
@@ -55,14 +54,6 @@ def figures(labels: list[str], rows: Mapping[str, list[str]]) -> str:
     for label, cells in rows.items():
         table.add_row(label, *cells)
     return _render(table)
-
-
-def _marks(marks: Milestones | None) -> str:
-    if marks is None:
-        return ""
-    token = "no token" if marks.first_token is None else f"first token at {marks.first_token}"
-    end = "no end" if marks.end is None else f"{words.name(marks.finish)} at {marks.end}"
-    return f"{token}, {end}"
 
 
 def _lines(each: StepView, run: Run, aligned: bool) -> Iterator[str]:

@@ -1,103 +1,120 @@
-"""A run laid out for a page: bounded in size, and nothing but text and numbers, so it pickles."""
+"""A run laid out for a page: bounded in size, and nothing but text and numbers, so it pickles.
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+It has a grid, made of `tracks`, and for each column of that the details of the step, with the
+`shelves` of its memories. `marks` says what stands out in both.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import frozen
 
 from stepcheck.explain import words
-from stepcheck.explain.records import Lane, Part, Run, State, StepView
-from stepcheck.explain.request_state import blocks_of
+from stepcheck.explain.marks import Marks
+from stepcheck.explain.parting import Parting
+from stepcheck.explain.records import Lane, Run, StepView
+from stepcheck.explain.shelves import Shelf, Shelves
 from stepcheck.explain.story import describe_addresses
-from stepcheck_spec.records import Config, Finish
+from stepcheck.explain.tracks import Track, Tracks, style_of
+from stepcheck_spec.records import Transfer
 
 _MOST_REQUESTS = 60
-_MOST_BLOCKS = 48
+_MOST_TRANSFERS = 12
 _MOST_NOTES = 24
+_MOST_MARKS = 24
 _LONGEST_TEXT = 600
-_MARKS = {State.WAITING: "\N{MIDDLE DOT}", State.PREEMPTED: "X", State.IN_FLIGHT: "~"}
+_CELLS_FOR_A_RANK = 10
+"""What its gauges and its details add to a column, counted in cells."""
 
 
 @frozen
-class Cell:
+class Line:
     """One request in one step."""
 
+    label: str
     state: str
-    mark: str
+    style: str
     account: str
     addresses: str
-    ends: bool
-
-
-@frozen
-class Block:
-    """A block, or a range of blocks that are alike."""
-
-    label: str
-    owners: str
-    use: str
-    """`written`, `read`, or `held` by a request that sits out, when it last ran."""
+    marked: bool
 
 
 @frozen
 class Slice:
     """One rank in one step."""
 
-    kind: str
     usage: str
-    tokens: int
-    blocks: int | None
-    counted: bool
-    cells: dict[int, Cell]
-    """By the place of the request in `Timeline.requests`."""
-    block_map: list[Block]
     notes: list[str]
+    lines: list[Line]
+    shelves: list[Shelf]
+    marked: bool
 
 
 @frozen
 class Column:
-    steps: str
-    heading: str
+    first: int
+    last: int
     notes: list[str]
     violation: str
+    is_the_parting: bool
     slices: dict[int, Slice]
+    stores: list[Shelf]
+
+    @property
+    def steps(self) -> str:
+        return words.steps(self.first, self.last)
+
+    @property
+    def heading(self) -> str:
+        return words.heading(self.first, self.last)
+
+
+@frozen
+class Band:
+    """One rank in all steps."""
+
+    tracks: list[Track]
+    marked: bool
 
 
 @frozen
 class Timeline:
-    budget: int
-    pool: int
-    requests: list[str]
-    lanes: dict[int, list[int]]
-    """For each rank, the places of its requests."""
+    bands: dict[int, Band]
     columns: list[Column]
+    marks: list[str]
+    """All that is marked, in words."""
     omitted: list[str]
 
+    @property
+    def has_transfers(self) -> bool:
+        tracks = (track for band in self.bands.values() for track in band.tracks)
+        return any(track.style == "transfer" for track in tracks)
 
-def lay_out(run: Run, most_cells: int = 12_000) -> Timeline:
+
+def lay_out(run: Run, most_cells: int = 12_000, parting: Parting | None = None) -> Timeline:
     """A run that is too large keeps its violation: the steps before it, and the requests in it."""
-    everyone, total = _requests(run.steps), len(run.steps)
     ranks = sorted({rank for each in run.steps for rank in each.lanes})
-    room = max(most_cells // (min(len(everyone), _MOST_REQUESTS) + 10 * len(ranks) or 1), 1)
+    height = min(len(_requests(run.steps)), _MOST_REQUESTS) + _CELLS_FOR_A_RANK * len(ranks)
+    room = max(most_cells // (height or 1), 1)
     at_the_end = bool(run.steps) and run.steps[-1].broken
     steps = run.steps[-room:] if at_the_end else run.steps[:room]
-    present = _requests(steps)
-    places = {request_id: at for at, request_id in enumerate(_chosen(present, run))}
-    columns = [_column(each, run, places) for each in steps]
-    slices = [pair for column in columns for pair in column.slices.items()]
-    lanes = {
-        rank: sorted({at for own, each in slices if own == rank for at in each.cells})
+    marks, present, moving = Marks(run), _requests(steps), _transfers(steps, run)
+    labels = words.labels([*present, *marks.requests])
+    requests = {each: labels[each] for each in _chosen(present, run, marks)}
+    numbers = sorted(moving, key=lambda each: (each in marks.transfers, each))[-_MOST_TRANSFERS:]
+    transfers = {number: moving[number] for number in sorted(numbers)}
+    bands = {
+        rank: _band(Tracks(run.config, steps, rank, marks, parting), requests, transfers)
         for rank in ranks
     }
+    details = _Details(run, marks, Shelves(run, marks, labels), requests, parting)
     omitted = []
-    if steps and (total > len(steps) or steps[0].first):
+    if steps and (len(run.steps) > len(steps) or steps[0].first):
         shown = words.heading(steps[0].first, steps[-1].last)
         omitted.append(f"This is only {shown}; stepcheck explain --steps shows the others.")
-    if len(present) > len(places):
-        omitted.append(f"{len(places)} of {len(present)} requests are shown.")
-    config, names = run.config, [words.name(request_id) for request_id in places]
-    return Timeline(config.max_batch_tokens, config.num_blocks, names, lanes, columns, omitted)
+    for noun, some, every in (("requests", requests, present), ("transfers", transfers, moving)):
+        if len(some) < len(every):
+            omitted.append(f"{len(some)} of {len(every)} {noun} are shown.")
+    return Timeline(bands, list(map(details.column, steps)), _caption(marks, labels), omitted)
 
 
 def _requests(steps: Sequence[StepView]) -> list[str]:
@@ -109,88 +126,93 @@ def _requests(steps: Sequence[StepView]) -> list[str]:
     return list(ids)
 
 
-def _chosen(ids: list[str], run: Run) -> list[str]:
+def _transfers(steps: Sequence[StepView], run: Run) -> dict[int, Transfer]:
+    """A bare message is left out, unless the violation names it."""
+    named = run.violation.transfers if run.violation else ()
+    return {
+        number: flight.transfer
+        for each in steps
+        for number, flight in each.flights.items()
+        if flight.transfer.blocks or flight.transfer.slots or number in named
+    }
+
+
+def _chosen(ids: list[str], run: Run, marks: Marks) -> list[str]:
     involved = set(run.violation.requests) if run.violation else set()
-    chosen = set(sorted(ids, key=lambda each: each not in involved)[:_MOST_REQUESTS])
+    by_interest = sorted(ids, key=lambda each: (each not in marks.requests, each not in involved))
+    chosen = set(by_interest[:_MOST_REQUESTS])
     return [each for each in ids if each in chosen]
 
 
-def _column(each: StepView, run: Run, places: dict[str, int]) -> Column:
-    notes = [*words.news(each, run), *(f"vote {words.vote(vote)}" for vote in each.votes)]
-    return Column(
-        words.steps(each.first, each.last),
-        words.heading(each.first, each.last),
-        [note[:_LONGEST_TEXT] for note in notes[:_MOST_NOTES]],
-        words.violation(run)[:_LONGEST_TEXT] if each.broken else "",
-        {rank: _slice(lane, each, run.config, places) for rank, lane in each.lanes.items()},
-    )
+def _caption(marks: Marks, labels: Mapping[str, str]) -> list[str]:
+    told = list(marks.in_words(labels))
+    more = len(told) - _MOST_MARKS
+    return told[:_MOST_MARKS] + [f"and {more} more"] * (more > 0)
 
 
-def _slice(lane: Lane, each: StepView, config: Config, places: dict[str, int]) -> Slice:
-    cells = {
-        places[request_id]: _cell(part, words.account(part, lane, each, config))
-        for request_id, part in lane.parts.items()
-        if request_id in places
-    }
-    notes = [f"Entered: {calls}."] if len(each.lanes) > 1 and (calls := words.calls(lane)) else []
-    if lane.copies:
-        notes.append(f"Copied first: block {', '.join(f'{a} to {b}' for a, b in lane.copies)}.")
-    return Slice(
-        "".join(words.name(ran.kind or "-")[0].upper() for ran in lane.batches[:3]),
-        words.usage(lane, config)[:_LONGEST_TEXT],
-        max((ran.tokens for ran in lane.batches), default=0),
-        lane.blocks,
-        lane.counted,
-        cells,
-        _block_map(lane, config),
-        [note[:_LONGEST_TEXT] for note in notes],
-    )
+def _band(tracks: Tracks, requests: Mapping[str, str], transfers: Mapping[int, Transfer]) -> Band:
+    rank = tracks.rank
+    here = {id for each in tracks.steps if rank in each.lanes for id in each.lanes[rank].parts}
+    rows = [
+        *tracks.gauges(),
+        tracks.kinds(),
+        *(tracks.request(id, label) for id, label in requests.items() if id in here),
+        *(tracks.transfer(*pair) for pair in transfers.items() if _rank_of(pair[1]) == rank),
+    ]
+    return Band(rows, rank in tracks.marks.ranks)
 
 
-def _cell(part: Part, account: str) -> Cell:
-    if part.spans:
-        tokens = sum(len(span.row.tokens) for span in part.spans)
-        lone_decode = part.state is State.DECODE and tokens == 1
-        mark = part.state[0].upper() + ("" if lone_decode else str(tokens))
-    else:
-        mark = _MARKS.get(part.state) or {Finish.ABORTED.value: "A"}.get(part.finish or "", "E")
-    addresses = "; ".join(table for span in part.spans for table in describe_addresses(span.row))
-    return Cell(
-        part.state.value,
-        mark,
-        account[:_LONGEST_TEXT],
-        addresses[:_LONGEST_TEXT],
-        bool(part.finish),
-    )
+def _rank_of(transfer: Transfer) -> int:
+    """The one in whose band it is drawn."""
+    return next((end for end in (transfer.destination, transfer.source) if isinstance(end, int)), 0)
 
 
-def _block_map(lane: Lane, config: Config) -> list[Block]:
-    owners: defaultdict[int, dict[str, None]] = defaultdict(dict)
-    uses: dict[int, str] = {}
-    for use, block, request_id in _uses(lane, config):
-        owners[block][request_id] = None
-        uses[block] = use
-    merge = len(uses) > _MOST_BLOCKS
-    stretches = groupby(
-        enumerate(sorted(uses)),
-        lambda pair: (pair[1] - pair[0] * merge, owners[pair[1]], uses[pair[1]]),
-    )
-    found: list[Block] = []
-    for (_, who, use), stretch in stretches:
-        if len(found) == _MOST_BLOCKS:
-            return [*found, Block("...", "and more", "held")]
-        blocks = [block for _, block in stretch]
-        names = [words.name(each) for each in list(who)[:3]] + ["..."] * (len(who) > 3)
-        found.append(Block(words.steps(blocks[0], blocks[-1]), ", ".join(names), use))
-    return found
+@frozen
+class _Details:
+    run: Run
+    marks: Marks
+    shelves: Shelves
+    requests: Mapping[str, str]
+    """Those that are shown, with their labels."""
+    parting: Parting | None
 
+    def column(self, each: StepView) -> Column:
+        notes = [*words.news(each, self.run), *(f"vote {words.vote(one)}" for one in each.votes)]
+        return Column(
+            each.first,
+            each.last,
+            [note[:_LONGEST_TEXT] for note in notes[:_MOST_NOTES]],
+            words.violation(self.run)[:_LONGEST_TEXT] if each.broken else "",
+            self.parting is not None and self.parting.is_in(each),
+            {rank: self._slice(lane, each) for rank, lane in each.lanes.items()},
+            self.shelves.of_stores(each),
+        )
 
-def _uses(lane: Lane, config: Config) -> Iterator[tuple[str, int, str]]:
-    """The weakest use first."""
-    parts = lane.parts.values()
-    held = [part.previous for part in parts if part.previous and not part.loss]
-    rows = [span.row for part in parts for span in part.spans]
-    for use, some in (("held", held), ("read", rows), ("written", rows)):
-        for row in some:
-            for block in blocks_of(row, config, written=use == "written"):
-                yield use, block, row.request_id
+    def _slice(self, lane: Lane, each: StepView) -> Slice:
+        notes = []
+        if len(each.lanes) > 1:
+            notes += [f"Entered: {calls}."] if (calls := words.calls(lane)) else []
+            notes += [f"It takes as agreed: {agreed}."] if (agreed := words.agreed(lane)) else []
+        if lane.copies:
+            pairs = ", ".join(f"{source} to {destination}" for source, destination in lane.copies)
+            notes.append(f"Copied first: block {pairs}.")
+        return Slice(
+            words.usage(lane, self.run.config)[:_LONGEST_TEXT],
+            [note[:_LONGEST_TEXT] for note in notes],
+            list(self._lines(lane, each)),
+            self.shelves.of_rank(lane, each),
+            each.broken and lane.rank in self.marks.ranks,
+        )
+
+    def _lines(self, lane: Lane, each: StepView) -> Iterator[Line]:
+        for request_id, part in lane.parts.items():
+            if request_id in self.requests:
+                tables = (table for span in part.spans for table in describe_addresses(span.row))
+                yield Line(
+                    self.requests[request_id],
+                    part.state.value,
+                    style_of(part),
+                    words.account(part, lane, each, self.run.config)[:_LONGEST_TEXT],
+                    "; ".join(tables)[:_LONGEST_TEXT],
+                    self.marks.has_part(request_id, each),
+                )

@@ -1,14 +1,29 @@
 """The model in words, the same for every renderer. All of it is one line of plain text."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
-from stepcheck.explain.records import BatchView, Lane, Part, Run, Span, State, StepView
+from stepcheck.explain.records import (
+    BatchView,
+    Lane,
+    Milestones,
+    Part,
+    Run,
+    Span,
+    State,
+    StepView,
+    pool_sizes,
+)
 from stepcheck.explain.story import describe_exclusion, describe_positions, describe_request
 from stepcheck.files.errors import one_line, printable
+from stepcheck_spec.pools import SHARED
 from stepcheck_spec.records import Config, Exclusion, Finish, Reason, Vote
 from stepcheck_spec.rules.base import count
 
 _LONGEST_NAME = 60
+_HALF_A_LABEL = 10
+_DOTS = "\N{HORIZONTAL ELLIPSIS}"
 _MOST_ARRIVALS = 12
 _MEANINGS: dict[str, str] = {
     Reason.QUEUED: "behind a request that is held up",
@@ -21,6 +36,29 @@ def name(text: object) -> str:
     """An id, or any other word that came from outside."""
     text, half = one_line(str(text)), _LONGEST_NAME // 2
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}...{text[-half:]}"
+
+
+def labels(ids: Iterable[str]) -> dict[str, str]:
+    """A short name for each, and no two alike. A long id keeps its ends, or where it differs."""
+    texts = {each: one_line(str(each)) for each in ids}
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for each, text in texts.items():
+        is_long = len(text) > 2 * _HALF_A_LABEL + 1
+        ends = text[:_HALF_A_LABEL] + _DOTS + text[-_HALF_A_LABEL:]
+        alike[ends if is_long else text].append(each)
+    found, seen = {}, Counter[str]()
+    for ends, group in alike.items():
+        columns = zip(*(texts[each] for each in group), strict=False)
+        shared = len(list(takewhile(lambda letters: len(set(letters)) == 1, columns)))
+        for each in group:
+            label = ends if ends == texts[each] or not group[1:] else _around(texts[each], shared)
+            seen[label] += 1
+            found[each] = label if seen[label] == 1 else f"{label} ({seen[label]})"
+    return found
+
+
+def _around(text: str, place: int) -> str:
+    return _DOTS + text[max(place - _HALF_A_LABEL, 0) : place + _HALF_A_LABEL] + _DOTS
 
 
 def steps(first: int, last: int) -> str:
@@ -48,14 +86,15 @@ def vote(held: Vote) -> str:
     return f"{name(held.name)}, {name(held.quorum).upper()} of ({ballots}){result}"
 
 
-def kind(lane: Lane) -> str:
-    return " + ".join(map(_kind, lane.batches)) or "no batch"
+def kind(lane: Lane, plainly: bool = False) -> str:
+    """`plainly` does not say which kinds are inferred."""
+    return " + ".join(_kind(ran, plainly) for ran in lane.batches) or "no batch"
 
 
-def _kind(ran: BatchView) -> str:
+def _kind(ran: BatchView, plainly: bool) -> str:
     if not ran.rows:
         return f"{name(ran.kind)} placeholder" if ran.kind else "placeholder"
-    return name(ran.kind) if ran.stated else f"{ran.kind} (inferred)"
+    return name(ran.kind) if ran.stated or plainly else f"{ran.kind} (inferred)"
 
 
 def tokens(lane: Lane, config: Config) -> str:
@@ -72,9 +111,12 @@ def _shares(amounts: list[int], limit: int) -> str:
 
 
 def blocks(lane: Lane, config: Config) -> str:
-    if lane.blocks is None:
-        return "unknown"
-    return f"{'' if lane.counted else 'at least '}{lane.blocks}/{config.num_blocks}"
+    parts = []
+    for pool, size in pool_sizes(config).items():
+        fill = lane.pools.get(pool)
+        used = f"{'' if fill.exact else 'at least '}{fill.used}/{size}" if fill else "unknown"
+        parts.append(used if pool == SHARED else f"{used} in cache {pool}")
+    return " and ".join(parts)
 
 
 def usage(lane: Lane, config: Config) -> str:
@@ -88,6 +130,11 @@ def calls(lane: Lane) -> str:
     """Empty unless the rank entered a collective."""
     names = ("a forward pass" if call is None else name(call) for call in lane.calls)
     return ", ".join(names) if any(lane.calls) else ""
+
+
+def agreed(lane: Lane) -> str:
+    pairs = (pair for ran in lane.batches for pair in ran.agreed.items())
+    return ", ".join(f"{name(key)} = {name(value)}" for key, value in pairs)
 
 
 def account(part: Part, lane: Lane, each: StepView, config: Config) -> str:
@@ -150,6 +197,21 @@ def _reason(why: Exclusion) -> str:
     numbers = {"needed": why.needed, "available": why.available}
     given = (f"{key} {name(value)}" for key, value in numbers.items() if value is not None)
     return f"{name(why.reason)}: {', '.join(given)}"
+
+
+def milestones(runs: Sequence[Run]) -> Iterator[tuple[str, list[str]]]:
+    """For each request, when its client heard from each engine."""
+    marks = [run.milestones() for run in runs]
+    for request_id in dict.fromkeys(request_id for each in marks for request_id in each):
+        yield request_id, [_milestones(each.get(request_id)) for each in marks]
+
+
+def _milestones(marks: Milestones | None) -> str:
+    if marks is None:
+        return ""
+    token = "no token" if marks.first_token is None else f"first token at {marks.first_token}"
+    end = "no end" if marks.end is None else f"{name(marks.finish)} at {marks.end}"
+    return f"{token}, {end}"
 
 
 def violation(run: Run) -> str:

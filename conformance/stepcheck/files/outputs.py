@@ -36,7 +36,7 @@ REPORT_PAGE = Kind(
     "a report", _page(rb"<h2>Verdicts</h2>") + rb"|<!doctype html><p>This page could not be drawn"
 )
 REPORT = Kind("a report", rb'\{\s*"format": \d+,\s*"spec": \d+,\s*"engine": ')
-SUMMARY = Kind("a report", rb"## stepcheck: [^\n]* (passes|fails \([^\n]*\))\n")
+SUMMARY = Kind("a report", rb"## stepcheck: [^\n]* (passes|fails \([^\n]*\))(, with [^\n]*)?\n")
 FAILURE = Kind("the scenario of a failure", rb'\{"format": \d+,\n "config": ')
 
 

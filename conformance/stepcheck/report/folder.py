@@ -54,7 +54,7 @@ def write(report: Report) -> None:
     """report.json comes last, so that the files it names are there."""
     folder, results = report.settings.folder, report.results
     for rule, result in report.rules.items():
-        for index, finding in enumerate(result.findings):
+        for index, finding in enumerate(result.reproducers):
             save_with_note(folder / scenario_name(rule, index), results.engine, finding)
     if divergence := results.divergence:
         scenario_file.save(folder / DIVERGENCE, divergence.scenario)

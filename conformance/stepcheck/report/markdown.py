@@ -4,13 +4,13 @@ import re
 
 from stepcheck.explain.markdown import escape
 from stepcheck.files.errors import printable
+from stepcheck.report.headline import headline
 from stepcheck.report.verdicts import Report, Verdict
 
 
 def render(report: Report) -> str:
     failures = report.failures()
-    outcome = f"fails ({', '.join(failures)})" if failures else "passes"
-    lines = [f"## stepcheck: {_text(report.results.engine)} {outcome}", ""]
+    lines = [f"## stepcheck: {_text(report.results.engine)} {headline(report)}", ""]
     for name, failure in failures.items():
         lines += [f"### {name}", "", _verbatim(failure), ""]
     lines += ["| Rule | Verdict | Exercised | Remark |", "|---|---|---:|---|"]

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
+from typing import NamedTuple
 
 from stepcheck.engines.identity import file_name, folder_name
 from stepcheck.engines.secrets import masked
@@ -27,6 +28,14 @@ _SITUATIONS = {
 }
 
 
+class Proviso(NamedTuple):
+    """Something that takes from what a pass means."""
+
+    brief: str
+    """What follows "passes, with"."""
+    sentences: list[str]
+
+
 def versions() -> dict[str, str]:
     """With the seed and the engine, these decide which scenarios a run plays."""
     found = {"python": platform.python_version()}
@@ -48,15 +57,22 @@ def notes(results: Results, settings: Settings) -> list[str]:
         f"Features: {', '.join(sorted(results.profile.features)) or 'none'}.",
         *_reach(totals),
         *_left_out(results),
-        *_doubts(results, settings),
+        *(line for each in search_provisos(results, settings) for line in each.sentences),
         *_baseline(results, settings),
     ]
-    if settings.focus:
-        lines.append(f"FOCUSED ON {', '.join(settings.focus)}, so this is no full check.")
     if settings.model:
         lines.append(real_model.describe(totals.compared, totals.uncompared))
     size = f"{totals.scenarios:,} scenarios, {totals.steps:,} steps, seed {settings.seed}"
     return [shown(line, settings) for line in (*lines, f"Scenarios made by {made_by}.", f"{size}.")]
+
+
+def search_provisos(results: Results, settings: Settings) -> Iterator[Proviso]:
+    yield from _of_the_limits(results.totals)
+    if settings.focus:
+        sentence = f"FOCUSED ON {', '.join(settings.focus)}, so this is no full check."
+        yield Proviso("a focused search", [sentence])
+    if doubts := list(_doubts(results, settings)):
+        yield Proviso("runs that did not repeat", doubts)
 
 
 def shown(text: str, settings: Settings) -> str:
@@ -83,21 +99,26 @@ def _reach(totals: Totals) -> Iterator[str]:
         for name, (least, most) in totals.ranges.items()
     ]
     yield f"Searched, after fit: {', '.join(ranges)}."
+    if scope := totals.exhausted:
+        outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
+        yield f"Played every scenario within these bounds ({outcome}): {scope.bounds}."
+
+
+def _of_the_limits(totals: Totals) -> Iterator[Proviso]:
     ends = totals.ranges.items()
     if narrow := [f"{name} to {most}" for name, (_, most) in ends if most < _NARROW.get(name, 0)]:
-        yield f"A NARROW SEARCH: the adapter holds {', '.join(narrow)}, so a pass says little."
+        sentence = f"A NARROW SEARCH: the adapter holds {', '.join(narrow)}, so a pass says little."
+        yield Proviso("a narrow search", [sentence])
     if vast := [f"{name} {least:,}" for name, (least, _) in ends if least > _VAST.get(name, least)]:
         unseen = [
             text for word, text in _SITUATIONS.items() if not HAPPENINGS[word] & totals.transitions
         ]
-        yield (
+        sentence = (
             f"LARGE LIMITS: the adapter insists on at least {', '.join(vast)}. Most requests were "
             "kept far smaller, so those limits seldom or never bound, and their rules are "
             f"exercised little or not at all. Never seen: {', '.join(unseen) or 'nothing of note'}."
         )
-    if scope := totals.exhausted:
-        outcome = f"{scope.conforming:,} of {scope.scenarios:,} conform"
-        yield f"Played every scenario within these bounds ({outcome}): {scope.bounds}."
+        yield Proviso("limits that seldom bound", [sentence])
 
 
 def _left_out(results: Results) -> Iterator[str]:

@@ -46,6 +46,13 @@ class Result:
     """Why its test fails, if it does."""
     findings: tuple[Finding, ...] = ()
     """One for each symptom, the smallest first."""
+    also_known: tuple[Finding, ...] = ()
+    """Its known failures, if the verdict is another, as when it has a new failure too."""
+
+    @property
+    def reproducers(self) -> tuple[Finding, ...]:
+        """In the order of their files."""
+        return self.findings + self.also_known
 
 
 class Report:
@@ -88,6 +95,8 @@ class Report:
 
     def _hold_to_baseline(self, rule: type[Rule] | Listed) -> Result:
         result, baseline = self._judge(rule), self.results.baseline
+        if result.verdict is not Verdict.KNOWN:
+            result = evolve(result, also_known=self._known_findings(rule.id))
         unchecked = [Verdict.WAIVED, Verdict.NOT_APPLICABLE]
         if not (self.settings.focus or self.settings.is_a_part):
             unchecked.append(Verdict.NOT_EXERCISED)
@@ -166,11 +175,13 @@ class Report:
         causes = [each for each in self.causes if any(rule == one.rule for one in each.failures)]
         if not causes:
             return None
-        findings = sorted(
-            (each.finding for each in entries if each.finding), key=lambda it: it.size
-        )
+        findings = self._known_findings(rule)
         remark = "; ".join(cause.reason for cause in causes)
-        return Result(Verdict.KNOWN, max(exercised, len(causes)), remark, None, tuple(findings))
+        return Result(Verdict.KNOWN, max(exercised, len(causes)), remark, None, findings)
+
+    def _known_findings(self, rule: str) -> tuple[Finding, ...]:
+        live = (each.finding for each in self.results.known if each.rule == rule and each.finding)
+        return tuple(sorted(live, key=lambda finding: finding.size))
 
     def _fixed(self, known: Listing) -> str:
         text = f"{known.scenario} no longer breaks {known.rule}: remove this entry ({known.reason})"

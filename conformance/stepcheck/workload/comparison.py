@@ -12,11 +12,14 @@ from stepcheck.failures.findings import Finding
 from stepcheck.files.errors import one_line, printable
 from stepcheck.run.caveats import caveats, unexercised
 from stepcheck.search.results import replay_command
+from stepcheck.workload.figures import Line
 from stepcheck.workload.gate import Gate
 from stepcheck.workload.simulation import Setup, Simulation
 from stepcheck_spec.plain import fields_of
 
 FORMAT = 1
+_WHOLE_RATIOS = 99.5
+"""From here on, a ratio has its three digits before the point."""
 
 
 @frozen
@@ -45,6 +48,14 @@ class Trial:
         yield printable(f"{label}: {story.describe_config(self.setup.config)}")
         if self.changes:
             yield printable(f"Changed to fit {label}: {'; '.join(self.changes)}.")
+
+    @property
+    def command(self) -> str | None:
+        """What plays the violation again, once that has been cut down."""
+        if not (self.finding and self.scenario):
+            return None
+        engine, python = self.override.target.name, self.override.python
+        return printable(replay_command(self.scenario, engine, python, self.finding))
 
     def conclusion(self) -> Iterator[str]:
         label, outcome = printable(self.override.label), self.simulation.outcome
@@ -89,10 +100,7 @@ class Trial:
         if not (self.finding and self.scenario):
             yield "No small part of the workload shows it. --record keeps the whole run."
             return
-        override = self.override
-        command = replay_command(self.scenario, override.target.name, override.python, self.finding)
         yield f"Cut down, it is this:\n{self.finding.story}"
-        yield printable(f"Run it again:  {command}")
 
 
 _OF_A_VIOLATION = "rule", "clause", "step", "message"
@@ -115,9 +123,38 @@ def describe_cost(setup: Setup) -> str:
     return f"* Modelled, not measured: {setup.cost.describe()}"
 
 
-def comparison(trials: Sequence[Trial]) -> dict[str, list[str]]:
-    """For each figure that any engine has, a cell for each engine."""
-    columns = [dict(each.lines()) if (each := one.simulation.figures) else {} for one in trials]
-    labels = dict.fromkeys(label for column in columns for label in column)
-    ordered = sorted(labels, key=lambda label: label.startswith("wait per request"))
-    return {printable(label): [column.get(label, "") for column in columns] for label in ordered}
+@frozen
+class Comparison:
+    """A column for each engine and, after each but the first, one for its ratio to the first."""
+
+    headings: list[str]
+    rows: dict[str, list[str]]
+    """For each figure that any engine has."""
+    note: str
+
+
+def comparison(trials: Sequence[Trial]) -> Comparison:
+    runs = (trial.simulation.figures for trial in trials)
+    first, *others = [{line.label: line for line in each.lines()} if each else {} for each in runs]
+    labels = dict.fromkeys(label for column in (first, *others) for label in column)
+    rows = {}
+    for label in sorted(labels, key=lambda label: label.startswith("wait per request")):
+        cells = [_text(base := first.get(label))]
+        for column in others:
+            cells += [_text(column.get(label)), _ratio(column.get(label), base)]
+        rows[printable(label)] = cells
+    name, *names = (trial.override.label for trial in trials)
+    headings = [name, *(heading for each in names for heading in (each, "ratio"))]
+    note = printable(f"A ratio is the figure to its left, divided by that of {name}.")
+    return Comparison(headings, rows, note if others else "")
+
+
+def _text(line: Line | None) -> str:
+    return line.text if line else ""
+
+
+def _ratio(line: Line | None, base: Line | None) -> str:
+    if not (line and base and base.value) or line.value is None:
+        return ""
+    ratio = line.value / base.value
+    return f"{ratio:,.0f}" if ratio >= _WHOLE_RATIOS else f"{ratio:#.3g}"

@@ -1,7 +1,7 @@
 """What a run of a workload cost. The field names are the keys of `--json` and of a baseline."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from attrs import field, fields, frozen
 
@@ -11,6 +11,14 @@ _SECONDS, _SHARE, _COUNT = "{:,g} s", "{:.1%}", "{:,}"
 
 def _figure(label: str, style: str, better: int = 0) -> Any:
     return field(metadata={"label": label, "style": style, "better": better})
+
+
+class Line(NamedTuple):
+    """One figure, for a table."""
+
+    label: str
+    text: str
+    value: float | None
 
 
 @frozen(kw_only=True)
@@ -33,24 +41,24 @@ class Figures:
     preemptions: int = _figure("preemptions", _COUNT, LOWER)
     recomputed_tokens: int = _figure("recomputed tokens", _COUNT, LOWER)
     prefix_hit_rate: float = _figure("prefix hit rate", _SHARE, HIGHER)
-    budget_use: float = _figure("budget use, mean", _SHARE)
-    pool_use: float | None = _figure("pool use, mean", _SHARE)
+    budget_use: float = _figure("budget use, mean over steps", _SHARE)
+    pool_use: float | None = _figure("pool use, mean over steps", _SHARE)
     pool_use_peak: float | None = _figure("pool use, peak", _SHARE)
     placeholder_steps: list[int]
     """For each rank."""
     waiting_seconds: dict[str, float]
     """By reason, added up over all requests."""
 
-    def lines(self) -> Iterator[tuple[str, str]]:
-        """Each figure's label, and its value as text."""
+    def lines(self) -> Iterator[Line]:
         for each in fields(Figures):
             if each.metadata:
-                yield each.metadata["label"], spell(each.name, getattr(self, each.name))
+                value = getattr(self, each.name)
+                yield Line(each.metadata["label"], spell(each.name, value), value)
         for rank, steps in enumerate(self.placeholder_steps):
-            yield f"placeholder steps, rank {rank}", f"{steps:,}"
+            yield Line(f"placeholder steps, rank {rank}", f"{steps:,}", steps)
         for reason, seconds in self.waiting_seconds.items():
             mean = float(f"{round(seconds / self.requests, 4):.3g}")
-            yield f"wait per request*: {reason}", _SECONDS.format(mean)
+            yield Line(f"wait per request*: {reason}", _SECONDS.format(mean), mean)
 
 
 BETTER = {each.name: each.metadata["better"] for each in fields(Figures) if each.metadata}

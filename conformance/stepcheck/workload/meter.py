@@ -6,7 +6,7 @@ from operator import attrgetter
 from stepcheck.run.runner import Observer
 from stepcheck.workload.figures import Figures
 from stepcheck.workload.sender import Sender
-from stepcheck.workload.statistics import Histogram, Series
+from stepcheck.workload.statistics import Histogram, Series, Stairs
 from stepcheck.workload.timing import Cost, Timeline
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Event, Ran, Stepped, Submitted
@@ -14,8 +14,14 @@ from stepcheck_spec.facts import TrackedRequest
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.records import Batch, Config, Output, Request, Row, Step
 
-_POOL_USE = "pool use, %"
-PLOTS = "output tokens per second", "requests without a row", "budget use, %", _POOL_USE
+FIRST_TOKEN, THROUGHPUT, ROWLESS, BUDGET_USE, POOL_USE = (
+    "first-token",
+    "throughput",
+    "rowless",
+    "budget-use",
+    "pool-use",
+)
+"""The names of the curves. Each is taken over what its figure is a mean of: time, or steps."""
 _UNSENT, _UNEXPLAINED = "not yet submitted", "no reason given"
 _BEHIND = "behind a batch in flight"
 _AN_INSTANT = 1e-9
@@ -27,7 +33,9 @@ class Meter(Observer):
 
     def __init__(self, config: Config, cost: Cost, sender: Sender) -> None:
         self.output_tokens = 0
-        self._series = Series(PLOTS)
+        self._over_time = Series((THROUGHPUT, ROWLESS))
+        self._budget_use = Series((BUDGET_USE,), finest=1)
+        self._pool_use = Series((POOL_USE,), finest=1)
         self._config, self._sender = config, sender
         self._timeline = Timeline(cost, config.overlap)
         self._totals: Counter[str] = Counter()
@@ -88,11 +96,14 @@ class Meter(Observer):
             waiting_seconds={why: each for why, each in sorted(self._waiting.items()) if each},
         )
 
-    def plots(self) -> dict[str, list[tuple[float, float]]]:
-        points = self._series.points(self._sender.now)
-        if not self._totals["counted"]:
-            del points[_POOL_USE]
-        return points
+    def plots(self) -> dict[str, Stairs]:
+        curves = {
+            FIRST_TOKEN: self._first.percentiles(),
+            **self._over_time.stairs(self._sender.now),
+            **self._budget_use.stairs(self._totals["steps"]),
+            **self._pool_use.stairs(self._totals["counted"]),
+        }
+        return {name: curve for name, curve in curves.items() if curve}
 
     def _hear_request(self, request: Request) -> None:
         now, arrival = self._sender.now, self._sender.arrivals[request.id]
@@ -135,7 +146,9 @@ class Meter(Observer):
         sender.now = self._timeline.finish()
         seconds = max(sender.now - start, _AN_INSTANT)
         budget = 100 * tokens / (config.max_batch_tokens * config.ranks)
-        self._series.add(start, seconds, emitted / seconds, waiting, budget, 100 * self._pool(step))
+        self._over_time.add(start, seconds, emitted / seconds, waiting)
+        self._budget_use.add(totals["steps"] - 1, 1, budget)
+        self._hear_pool(step)
 
     def _hear_reasons(self, step: Step, rowless: int, seconds: float) -> None:
         if step.excluded:
@@ -143,15 +156,15 @@ class Meter(Observer):
                 self._waiting[str(reason)] += requests * seconds
         self._waiting[_UNEXPLAINED] += max(rowless - len(step.excluded), 0) * seconds
 
-    def _pool(self, step: Step) -> float:
+    def _hear_pool(self, step: Step) -> None:
         if not step.free_blocks:
-            return 0
+            return
         pool, free = self._config.num_blocks, step.free_blocks
         share = 1 - sum(free) / (pool * len(free))
         self._pool_peak = max(self._pool_peak, 1 - min(free) / pool)
         self._pool_sum += share
+        self._pool_use.add(self._totals["counted"], 1, 100 * share)
         self._totals["counted"] += 1
-        return share
 
     def _hear_outputs(self, outputs: tuple[Output, ...], ledger: Ledger) -> int:
         heard, heard_at = self._heard, self._timeline.heard_at

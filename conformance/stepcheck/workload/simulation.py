@@ -26,6 +26,7 @@ from stepcheck.scenarios import model
 from stepcheck.workload.figures import Figures
 from stepcheck.workload.meter import Meter
 from stepcheck.workload.sender import Sender
+from stepcheck.workload.statistics import Stairs
 from stepcheck.workload.timing import Cost
 from stepcheck.workload.traffic import Workload
 from stepcheck_spec.checker import Checker
@@ -51,7 +52,7 @@ class Simulation:
     outcome: Outcome
     figures: Figures | None = None
     """None if a rule was broken: figures for a part of the workload would mislead."""
-    plots: dict[str, list[tuple[float, float]]] | None = None
+    plots: dict[str, Stairs] | None = None
     submitted_at: Mapping[int, int] = FrozenDict()
     """The index of each request that was submitted, in that order, and the step that came next."""
 

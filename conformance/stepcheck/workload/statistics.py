@@ -1,6 +1,8 @@
 """Summaries whose size does not grow with the run."""
 
+from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from math import exp, log
 
@@ -10,6 +12,10 @@ from attrs import define, field
 _BINS_PER_LOG = 2000
 _MOST_POINTS = 240
 _AT_ONCE = 4096
+_PERCENT = 100
+
+Stairs = list[tuple[float, float]]
+"""A curve that is level over each interval: where that ends, and its level. The first is from 0."""
 
 
 @define
@@ -23,19 +29,27 @@ class Histogram:
 
     def quantile(self, share: float) -> float | None:
         """The least value that at least `share` of all do not exceed."""
-        bins, goal = sorted(self._counts), share * sum(self._counts.values())
-        for at, total in zip(bins, accumulate(map(self._counts.__getitem__, bins)), strict=True):
-            if total >= goal:
-                return float(f"{exp(at / _BINS_PER_LOG):.3g}")
-        return None
+        return next(self._quantiles([share]), None)
+
+    def percentiles(self) -> Stairs:
+        percents = range(1, _PERCENT + 1)
+        values = self._quantiles(percent / _PERCENT for percent in percents)
+        return list(zip(percents, values, strict=False))
+
+    def _quantiles(self, shares: Iterable[float]) -> Iterator[float]:
+        bins = sorted(self._counts)
+        totals = list(accumulate(map(self._counts.__getitem__, bins)))
+        for share in shares if bins else ():
+            at = bins[bisect_left(totals, share * totals[-1])]
+            yield float(f"{exp(at / _BINS_PER_LOG):.3g}")
 
 
 class Series:
-    """Quantities over time, as means over equal intervals that widen as the run goes on."""
+    """Quantities over time or steps, as means over equal intervals that widen as a run goes on."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
+    def __init__(self, names: tuple[str, ...], finest: float = 0.001) -> None:
         self._names = names
-        self._width = 0.001
+        self._width = finest
         self._integrals = np.zeros((_MOST_POINTS, len(names)))
         self._spells: list[tuple[float, ...]] = []
 
@@ -45,17 +59,14 @@ class Series:
         if len(self._spells) == _AT_ONCE:
             self._integrate()
 
-    def points(self, end: float) -> dict[str, list[tuple[float, float]]]:
-        """For each name, the middle of each interval and the mean in it."""
+    def stairs(self, end: float) -> dict[str, Stairs]:
+        """For each name, the mean in each interval."""
         self._integrate()
         widths = np.clip(end - self._width * np.arange(_MOST_POINTS), 0, self._width)
         used = np.flatnonzero(widths > self._width / 1000)
-        middles, means = (
-            used * self._width + widths[used] / 2,
-            self._integrals[used].T / widths[used],
-        )
+        ends, means = used * self._width + widths[used], self._integrals[used].T / widths[used]
         return {
-            name: list(zip(middles.tolist(), values.tolist(), strict=True))
+            name: list(zip(ends.tolist(), values.tolist(), strict=True))
             for name, values in zip(self._names, means, strict=True)
         }
 

@@ -79,7 +79,9 @@ class CacheCapacity(Rule):
             return
         if len(free) != config.ranks:
             self.fail(
-                "free-blocks", f"free_blocks is {list(free)} on {count(config.ranks, 'rank')}."
+                "free-blocks",
+                f"free_blocks is {list(free)} on {count(config.ranks, 'rank')}.",
+                limit=Limit("num_blocks"),
             )
         if min(free) < 0 or max(free) > config.num_blocks:
             wrong = [rank for rank, each in enumerate(free) if not 0 <= each <= config.num_blocks]

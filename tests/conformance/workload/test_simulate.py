@@ -4,6 +4,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from pytest import approx
@@ -150,20 +151,69 @@ def test_engines_are_compared_in_a_table_and_in_plots(tmp_path):
     assert "Modelled, not measured" in printed
     assert "reference-static conforms" in printed
     [waits] = [line for line in printed.splitlines() if "to first token*, median" in line]
-    continuous, static = (float(cell.split()[0]) for cell in waits.split("│")[1:])
-    assert static > 3 * continuous
+    continuous, static, ratio = (float(cell.split()[0]) for cell in waits.split("│")[1:])
+    assert ratio == approx(static / continuous, rel=0.005)
+    assert ratio > 3
     with opened(tmp_path / "out.html") as page:
         assert page.locator("h1").inner_text() == "<img src=x>.csv"
         assert "over 2.95 s. Format: Vidur." in page.locator("#workload").inner_text()
-        assert page.locator("polyline").count() == 4 * 2
+        assert page.locator("polyline").count() == 5 * 2
         assert f"{static:g} s" in page.locator("#figures").inner_text()
+
+
+READ_A_PLOT = """figure => {
+    const axis = (name, along) => [...figure.querySelectorAll(name)].map(
+        (text) => [text[along].baseVal[0].value, Number(text.textContent.replaceAll(",", ""))]);
+    const curves = [...figure.querySelectorAll("polyline")].map(
+        (line) => [...line.points].map((point) => [point.x, point.y]));
+    return [axis(".tick", "x"), axis(".level", "y"), curves];
+}"""
+
+
+def read_off(page, name, scale=lambda value: value):
+    """Each engine's curve, in the units that the axes show."""
+    ticks, levels, curves = page.locator(f"#{name}").evaluate(READ_A_PLOT)
+    levels = sorted((place, scale(value)) for place, value in levels)
+    for curve in curves:
+        xs, ys = np.array(curve).T
+        yield np.interp(xs, *np.array(ticks).T), np.interp(ys, *np.array(levels).T)
+
+
+def test_the_plots_agree_with_the_table(tmp_path):
+    """Steps differ widely in length and there is a lull, so a mean over time is far from one over
+    steps."""
+    file = vidur(*((at / 10 + 9 * (at > 20), 50 + 97 * at, 5 + at) for at in range(40)))
+    both = "--engine", "reference", "--engine", "reference-static"
+    assert stepcheck("simulate", file, *both, "--html", "out.html").exit_code == 0
+    with opened(tmp_path / "out.html", width=720) as page:
+
+        def figures(label):
+            cells = page.locator("#figures tr", has_text=label).locator("td").all_inner_texts()
+            one, other, ratio = (
+                float(cell.split()[0].strip("%").replace(",", "")) for cell in cells
+            )
+            assert ratio == approx(other / one, rel=0.05)
+            return [one, other]
+
+        for name, label in {
+            "budget-use": "budget use, mean over steps",
+            "pool-use": "pool use, mean over steps",
+            "throughput": "throughput",
+        }.items():
+            means = [np.average(y[1::2], weights=x[1::2] - x[::2]) for x, y in read_off(page, name)]
+            assert means == approx(figures(label), abs=0.06, rel=0.005), name
+        for percentile, label in ((50, "median"), (99, "p99")):
+            curves = read_off(page, "first-token", np.log10)
+            heights = [10 ** np.interp(percentile - 0.5, x, y) for x, y in curves]
+            assert heights == approx(figures(f"to first token*, {label}"), rel=0.005)
+        assert page.evaluate("document.documentElement.scrollWidth") == 720
 
 
 def test_a_series_keeps_its_means_as_it_widens():
     series = Series(("level",))
     for second in range(10_000):
         series.add(second, 0.5, 4 if second < 5000 else 8)
-    points = series.points(10_000)["level"]
+    points = series.stairs(10_000)["level"]
     assert 120 <= len(points) <= 240
     assert [points[0][1], points[-2][1]] == approx([2, 4], rel=0.02)
 

@@ -1,9 +1,13 @@
 """Turn a function from a value to an outcome into a test of both sides of a boundary."""
 
+from functools import partial
+
 import pytest
 
 BROKEN = set()
 """The rule and the clause of every test that breaks one."""
+ILLEGAL = []
+"""Those tests' runs, as functions without arguments, for whatever else needs every violation."""
 EXERCISED = set()
 """The rules whose `exercised` is tested both ways."""
 
@@ -18,6 +22,8 @@ def clause(rule, name, *, legal, illegal):
     BROKEN.add((rule, name))
 
     def decorate(run):
+        ILLEGAL.extend(partial(run, value) for value in illegal)
+
         @_both_ways(legal=legal, illegal=illegal)
         def test(value, side):
             outcome = run(value)
