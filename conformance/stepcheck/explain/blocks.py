@@ -17,6 +17,7 @@ class Use(StrEnum):
     HELD = "held"
     """It is in a row's table, and the row does not touch it."""
     READ = "read"
+    """That a row reads back what it has just written through its table does not count."""
     WRITTEN = "written"
 
 
@@ -51,7 +52,8 @@ def _in_a_table(row: Row, cache: Cache, table: Table, size: int, use: Use) -> It
 
     start, end = max(row.start, 0), max(row.start + len(row.tokens), 0)
     if use is Use.READ:
-        start, end = cache.first_read(start), start if table.reads_first else end
+        reads_elsewhere = table.write_slots is not None and not table.reads_first
+        start, end = cache.first_read(start), end if reads_elsewhere else start
     elif use is not Use.WRITTEN:
         return [*(table.blocks or ()), *of_slots(table.slots), *of_slots(table.write_slots)]
     elif table.write_slots is not None:

@@ -42,7 +42,8 @@ def describe_parting(parting: Parting | None, runs: Sequence[Run]) -> str:
         return f"The engines run the same rows {until}."
     names = ", ".join(map(words.name, parting.requests[:_MOST_NAMED]))
     more = ", ..." * (len(parting.requests) > _MOST_NAMED)
-    return f"The engines part at step {parting.step}, in what they run of {names}{more}."
+    noun = "requests" if parting.requests[1:] else "request"
+    return f"The engines part at step {parting.step}, over the {noun} {names}{more}."
 
 
 def _rows(run: Run) -> Iterator[frozenset[_Row]]:

@@ -45,6 +45,10 @@ class _Touch(NamedTuple):
     use: Use
 
 
+_Uses = list[tuple[str, Use]]
+"""Who does what with one block."""
+
+
 @frozen
 class Shelves:
     run: Run
@@ -56,9 +60,10 @@ class Shelves:
         touches = [*self._by_rows(lane), *self._by_transfers(lane.rank, each)]
         homes = {touch.block: touch.cache for touch in touches}
         for source, destination in lane.copies:
-            for block, use in ((source, Use.READ), (destination, Use.WRITTEN)):
-                if block >= 0:  # One from outside the pool mostly just zeroes a new block.
-                    touches.append(_Touch(homes.get(block, self._any_cache), block, "a copy", use))
+            if source >= 0:  # One from outside the pool mostly just zeroes a new block.
+                cache = homes.get(destination, homes.get(source, self._any_cache))
+                touches.append(_Touch(cache, source, "copying", Use.READ))
+                touches.append(_Touch(cache, destination, "copying", Use.WRITTEN))
         if each.broken:
             touches += self._left_behind(lane, {touch.block for touch in touches})
         return [*self._shelves(lane.rank, touches, each), *self._encodings(lane, each)]
@@ -84,13 +89,17 @@ class Shelves:
             if part.previous and not part.loss:
                 yield from self._by_row(part.previous, Use.LEFT)
             for span in part.spans:
-                for use in (Use.HELD, Use.READ, Use.WRITTEN):
-                    yield from self._by_row(span.row, use)
+                yield from self._by_row(span.row, Use.WRITTEN, Use.READ, Use.HELD)
 
-    def _by_row(self, row: Row, use: Use) -> Iterator[_Touch]:
+    def _by_row(self, row: Row, *uses: Use) -> Iterator[_Touch]:
         user = self.labels.get(row.request_id) or words.name(row.request_id)
-        for cache, block in blocks_by_cache(row, self.run.config, use):
-            yield _Touch(cache, block, user, use)
+        touched: set[tuple[int, int]] = set()
+        for use in uses:
+            pairs = list(blocks_by_cache(row, self.run.config, use))
+            if use is Use.HELD:
+                pairs = [pair for pair in pairs if pair not in touched]
+            touched.update(pairs)
+            yield from (_Touch(cache, block, user, use) for cache, block in pairs)
 
     def _by_transfers(self, memory: int | str, each: StepView) -> Iterator[_Touch]:
         size = self.run.config.block_size
@@ -116,11 +125,11 @@ class Shelves:
 
     def _shelves(self, memory: int | str, touches: list[_Touch], each: StepView) -> Iterator[Shelf]:
         marked = {block.id for block in self.marks.blocks if block.memory == memory}
-        users: defaultdict[int, dict[int, dict[str, Use]]] = defaultdict(dict)
-        for cache, block, user, use in sorted(touches, key=lambda touch: _USES.index(touch.use)):
-            users[cache].setdefault(block, {})[user] = use
+        users: defaultdict[int, dict[int, _Uses]] = defaultdict(dict)
+        for cache, block, user, use in touches:
+            users[cache].setdefault(block, []).append((user, use))
         for block in marked - {touch.block for touch in touches} if each.broken else ():
-            users[self._any_cache][block] = {}
+            users[self._any_cache][block] = []
         for cache in sorted(users):
             yield Shelf(_title(memory, cache, self.run.config), _boxes(users[cache], marked))
 
@@ -146,11 +155,11 @@ def _title(memory: int | str, cache: int, config: Config) -> str:
     return f"cache {cache} ({config.caches[cache].kind})"
 
 
-def _boxes(users: Mapping[int, dict[str, Use]], marked: set[int]) -> list[Box]:
+def _boxes(users: Mapping[int, _Uses], marked: set[int]) -> list[Box]:
     """On a crowded shelf, neighbours that are alike share a box, unless they are marked."""
     is_crowded = len(users) > _MOST_BOXES
 
-    def likeness(pair: tuple[int, int]) -> tuple[int | None, int, dict[str, Use]]:
+    def likeness(pair: tuple[int, int]) -> tuple[int | None, int, _Uses]:
         place, block = pair
         alone = block if block in marked or not is_crowded else None
         return alone, block - place, users[block]
@@ -158,15 +167,15 @@ def _boxes(users: Mapping[int, dict[str, Use]], marked: set[int]) -> list[Box]:
     boxes = []
     for (_, _, uses), stretch in groupby(enumerate(sorted(users)), likeness):
         blocks = [block for _, block in stretch]
-        strongest = max(uses.values(), key=_USES.index, default=Use.LEFT)
+        strongest = max((use for _, use in uses), key=_USES.index, default=Use.LEFT)
         label = words.steps(blocks[0], blocks[-1])
         boxes.append(Box(label, tuple(_lines(uses)), strongest, blocks[0] in marked))
     return _within_bounds(boxes)
 
 
-def _lines(uses: Mapping[str, Use]) -> Iterator[str]:
+def _lines(uses: _Uses) -> Iterator[str]:
     for use in reversed(Use):
-        if users := [user for user, its in uses.items() if its is use]:
+        if users := list(dict.fromkeys(user for user, its in uses if its is use)):
             more = ", ..." * (len(users) > _MOST_USERS)
             yield f"{use} by {', '.join(users[:_MOST_USERS])}{more}"
 

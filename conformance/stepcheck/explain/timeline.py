@@ -196,11 +196,14 @@ class _Details:
         if lane.copies:
             pairs = ", ".join(f"{source} to {destination}" for source, destination in lane.copies)
             notes.append(f"Copied first: block {pairs}.")
+        shelves = self.shelves.of_rank(lane, each)
+        if each.broken and self.marks.has_a_pool_of(lane.rank) and not shelves:
+            notes.append("No row of this rank has named a block, so none can be shown.")
         return Slice(
             words.usage(lane, self.run.config)[:_LONGEST_TEXT],
             [note[:_LONGEST_TEXT] for note in notes],
             list(self._lines(lane, each)),
-            self.shelves.of_rank(lane, each),
+            shelves,
             each.broken and lane.rank in self.marks.ranks,
         )
 

@@ -26,6 +26,9 @@ _HALF_A_LABEL = 10
 _DOTS = "\N{HORIZONTAL ELLIPSIS}"
 _MOST_ARRIVALS = 12
 _MEANINGS: dict[str, str] = {
+    Reason.TOKEN_BUDGET: "too little of the budget is left",
+    Reason.REQUEST_LIMIT: "no seat is free",
+    Reason.CACHE_CAPACITY: "too few blocks are free",
     Reason.QUEUED: "behind a request that is held up",
     Reason.STEP_TYPE: "the step is of the other type",
     Reason.IN_FLIGHT: "its result is not back yet",

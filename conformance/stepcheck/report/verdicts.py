@@ -17,7 +17,9 @@ from stepcheck_spec.rules.exclusions import ExclusionReason
 from stepcheck_spec.rules.own import Listed
 from stepcheck_spec.rules.reclaim import Reclaim
 
-_ON_TRUST = "on the word of free_blocks: no request that fits can fill a pool of several blocks"
+_ON_TRUST = (
+    "it passes on the word of free_blocks: no request that fits can fill a pool of several blocks"
+)
 _ACCEPT = "If that is meant, run the suite again with --stepcheck-accept=REASON."
 _TO_EXERCISE = (
     "So it went unchecked. Have the adapter show what the rule needs, such as each row's `blocks` "
@@ -117,7 +119,8 @@ class Report:
         if known := self._known(rule.id, exercised):
             return known
         if rule not in applicable(profile):
-            remark = "not promised" if rule in POLICY else f"needs the feature {rule.needs}"
+            lack = f"it needs the feature {rule.needs}"
+            remark = "it is not promised" if rule in POLICY else lack
             return Result(Verdict.NOT_APPLICABLE, 0, remark)
         if exercised:
             trusting = rule is Reclaim and not totals.pool_fillers

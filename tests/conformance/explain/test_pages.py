@@ -4,15 +4,20 @@ import shlex
 import pytest
 
 from stepcheck.explain import words
+from stepcheck.explain.steps import read_run
+from stepcheck.explain.timeline import lay_out
 from stepcheck.files import outputs
 from stepcheck.report import html as report_page
 from stepcheck.report import markdown as job_summary
+from stepcheck.run.runner import Streamer, play
+from stepcheck.scenarios import scenario_file
 from stepcheck_adapters.reference import Reference
 from tests.browser import opened
 from tests.command import stepcheck
 from tests.conformance.explain.engines import write_scenario
 from tests.conformance.failures.engines import LEAKS_ON_A_STOP_TOKEN, LEAKS_ON_ABORT
 from tests.conformance.failures.test_excuses import with_a_cure
+from tests.conformance.features import test_caches_media_and_transfers as samples
 from tests.conformance.report import cheats
 from tests.conformance.report.test_cheats import report_on
 from tests.project import CHECKOUT, Project
@@ -77,7 +82,7 @@ def test_engines_share_a_selection_which_starts_where_they_part(tmp_path):
     file = CHECKOUT / "examples/tutorial/one_rank.json"
     printed, out = explained(tmp_path, file, "reference", "reference-static")
     with opened(out) as page:
-        sentence = "The engines part at step 1, in what they run of long."
+        sentence = "The engines part at step 1, over the request long."
         assert sentence in printed
         assert page.locator("#parting").inner_text() == sentence
         headings = page.locator(".detail h4")
@@ -173,3 +178,46 @@ def test_only_a_pass_without_provisos_is_green(tmp_path, engine, headline, tone)
     assert re.fullmatch(f"## stepcheck: cheat {headline}", summary.splitlines()[0])
     (out := tmp_path / "summary.md").write_text(summary)
     assert outputs.is_ours(out, outputs.SUMMARY)
+
+
+def drawn(scenario):
+    events = []
+    play(Reference, scenario, Streamer(events.append))
+    return lay_out(read_run(scenario.config, Reference.profile, events, None))
+
+
+def signs(timeline, rank, label):
+    [track] = (each for each in timeline.bands[rank].tracks if each.label.startswith(label))
+    return [cell.text for cell in track.cells]
+
+
+def test_a_block_that_a_row_only_holds_is_not_said_to_be_read():
+    timeline = drawn(scenario_file.load(CHECKOUT / "examples/tutorial/one_rank.json"))
+    [shelf] = timeline.columns[2].slices[0].shelves
+    read, written = "read by long", "written by long"
+    assert [box.lines for box in shelf.boxes if "long" in box.lines[0]] == [
+        (read,),
+        (written, read),
+        (written,),
+        (written,),
+    ]
+    [shelf] = timeline.columns[1].slices[0].shelves
+    assert [box.label for box in shelf.boxes if box.lines == ("held by long",)] == ["3", "4"]
+    assert signs(timeline, 0, "seats, of 3") == ["1", "2", "2", "3", "2", "1"]
+
+
+def test_a_request_that_changes_ranks_is_not_taken_to_be_preempted():
+    timeline = drawn(samples.APART)
+    away, home = (signs(timeline, rank, samples.APART.requests[0].id) for rank in (0, 1))
+    assert away[0].startswith("P")
+    assert not any(away[1:] + home[:1])
+    assert "X" not in home
+    assert home[-1] == "D"
+    assert "✓" in signs(timeline, 1, "transfer")
+
+
+def test_each_cache_has_its_boxes_and_each_pool_its_row():
+    timeline = drawn(samples.CACHES)
+    titles = [shelf.title for shelf in timeline.columns[0].slices[0].shelves]
+    assert titles == [f"cache {at} ({each.kind})" for at, each in enumerate(samples.LAYERS)]
+    assert 0 < int(signs(timeline, 0, "blocks of cache 1, of 16")[0]) <= 16
