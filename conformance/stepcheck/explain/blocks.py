@@ -43,7 +43,9 @@ def blocks_needed(row: Row, config: Config) -> set[tuple[int, int]]:
 
 def _in_a_state(state: State, use: Use) -> Iterable[int | None]:
     written = [block for _, block in state.writes]
-    return {Use.WRITTEN: written, Use.READ: [state.read]}.get(use, [state.read, *written])
+    if use is Use.WRITTEN:
+        return written
+    return [state.read] if use is Use.READ else [state.read, *written]
 
 
 def _in_a_table(row: Row, cache: Cache, table: Table, size: int, use: Use) -> Iterable[int | None]:

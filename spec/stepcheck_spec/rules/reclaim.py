@@ -135,7 +135,8 @@ class Reclaim(Rule):
         holders: dict[int, TrackedRequest] = {}
         for tracked in sorted(tables, key=lambda each: each.last_row_at or 0):
             holders |= dict.fromkeys(tables[tracked].entries, tracked)
-        suspects, ended = {}, set(gone)
+        suspects: dict[TrackedRequest, _Table] = {}
+        ended = set(gone)
         for tracked, table in tables.items():
             held = tuple(entry for entry in table.entries if holders.get(entry) is tracked)
             if held and tracked.id in ended and len(suspects) < _MOST_NAMED:
