@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from stepcheck.cli.audit import audit
 from stepcheck.cli.check import check
 from stepcheck.cli.explain import explain
 from stepcheck.cli.generate import generate
@@ -38,5 +39,5 @@ def main() -> None:
     """Check a continuous-batching scheduler. To search for failures, run the suite with pytest."""
 
 
-for _command in (check, engines, explain, generate, init, replay, rules, serve, simulate):
+for _command in (audit, check, engines, explain, generate, init, replay, rules, serve, simulate):
     main.add_command(_command)

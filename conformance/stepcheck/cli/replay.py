@@ -10,8 +10,9 @@ import click
 from stepcheck.cli.options import engine_options, record_option
 from stepcheck.engines.target import Target
 from stepcheck.explain import story
+from stepcheck.failures.findings import Symptom
 from stepcheck.files.errors import InputError, printable
-from stepcheck.files.outputs import RECORDING, check_outputs
+from stepcheck.files.outputs import FAILURE, RECORDING, check_outputs
 from stepcheck.recording.lines import Header
 from stepcheck.recording.writing import Encoder, recording
 from stepcheck.run import real_model
@@ -19,7 +20,6 @@ from stepcheck.run.caveats import broken_but_waived
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.run.terms import playing_on
 from stepcheck.scenarios import scenario_file
-from stepcheck.failures.findings import Symptom
 from stepcheck.search.diagnosis import BRIEFLY, diagnose
 from stepcheck.search.reproducer import explained
 from stepcheck_spec.rules.base import count
@@ -39,11 +39,17 @@ from stepcheck_spec.scenario import Scenario
 )
 @record_option
 def replay(
-    file: Path, engine: str, python: str | None, model: bool, play_on: bool, lift: Path | None, record: Path | None
+    file: Path,
+    engine: str,
+    python: str | None,
+    model: bool,
+    play_on: bool,
+    lift: Path | None,
+    record: Path | None,
 ) -> None:
     """Play the scenario in FILE, and explain the first rule that it breaks."""
     scenario = scenario_file.load(file)
-    check_outputs([(record, RECORDING)], file)
+    check_outputs([(record, RECORDING), (lift, FAILURE)], file)
     target = Target.named(engine, Path.cwd(), python)
     if objection := target.objection(scenario):
         raise InputError(f"{target.name} cannot take {file} as it is: {objection}")

@@ -23,7 +23,7 @@ from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 REAL_BLOCK, REAL_BUDGET, REAL_SEATS = 16, 2048, 256
-_REAL_STATE_BLOCK = 512
+_REAL_STATE_BLOCKS = (512, 1024)
 """A state is as large as hundreds of tokens of KV, and all pages have one size."""
 _SHARE_OF_THE_BUDGET = 4
 _ODDS_OF_A_LONG_OUTPUT, _ODDS_OF_COUNTING_A_REQUEST = 0.25, 0.85
@@ -45,8 +45,11 @@ def is_realistic(config: Config) -> bool:
 def realistic(config: Config, choices: Choices) -> Config:
     """The same switches, with a deployment's block and budget, and mostly with its seats."""
     has_a_state = config.prefix_cache and any(cache.kind == "state" for cache in config.caches)
-    size = max(config.block_size, _REAL_STATE_BLOCK if has_a_state else REAL_BLOCK)
-    budget = max(config.max_batch_tokens, choices.pick((REAL_BUDGET, 4 * REAL_BUDGET)))
+    size = max(config.block_size, choices.pick(_REAL_STATE_BLOCKS) if has_a_state else REAL_BLOCK)
+    in_proportion = max(REAL_BUDGET, config.max_batch_tokens * size // config.block_size)
+    budget = max(
+        config.max_batch_tokens, choices.pick((in_proportion, in_proportion, 4 * REAL_BUDGET))
+    )
 
     def scaled(tokens: int | None) -> int | None:
         return tokens and max(REAL_BLOCK, tokens * size // config.block_size)
@@ -61,12 +64,14 @@ def realistic(config: Config, choices: Choices) -> Config:
         max_batch_tokens=budget,
         max_batch_requests=choices.pick((REAL_SEATS, REAL_SEATS, config.max_batch_requests)),
         options=options,
-        caches=[evolve(c, span=scaled(c.span), block_size=scaled(c.block_size)) for c in config.caches],
+        caches=[
+            evolve(c, span=scaled(c.span), block_size=scaled(c.block_size)) for c in config.caches
+        ],
     )
 
 
 def lifted(scenario: Scenario, large: Config, choices: Choices) -> Scenario:
-    """One guess, under the limits and switches of `large`. Its pools and length are made to suit."""
+    """One guess, under the limits and switches of `large`. The pools are made to suit."""
     small = scenario.config
     units = _units(small, large)
     longest: dict[int, int] = {}
@@ -74,13 +79,17 @@ def lifted(scenario: Scenario, large: Config, choices: Choices) -> Scenario:
         longest[request.prompt[0]] = max(longest.get(request.prompt[0], 0), len(request.prompt))
     widths = {first: _widths(length, units, choices) for first, length in longest.items()}
     pace = -(-large.block_size // small.block_size) if choices.chance(_ODDS_OF_A_LONG_OUTPUT) else 1
-    requests = [_stretched(each, widths[each.prompt[0]], pace, choices) for each in scenario.requests]
+    requests = [
+        _stretched(each, widths[each.prompt[0]], pace, choices) for each in scenario.requests
+    ]
     if len(widths) == len(requests):  # They share nothing, so a file can give them as lengths.
         private = private_prompts([len(each.prompt) for each in requests])
         pairs = zip(requests, private, strict=True)
         requests = [evolve(each, prompt=with_placeholders(new, each.media)) for each, new in pairs]
     requests = [_stopping_alike(*pair) for pair in zip(requests, scenario.requests, strict=True)]
-    big = evolve(scenario, requests=requests, note="", config=_sized(scenario, large, requests, choices))
+    big = evolve(
+        scenario, requests=requests, note="", config=_sized(scenario, large, requests, choices)
+    )
     return retimed(big, lambda step: step * pace) if choices.pick((False, True)) else big
 
 
@@ -112,13 +121,19 @@ def _widths(length: int, units: Sequence[Unit], choices: Choices) -> list[int]:
     return widths + [1] * (length - len(widths))
 
 
-def _stretched(request: ScriptedRequest, widths: list[int], pace: int, choices: Choices) -> ScriptedRequest:
+def _stretched(
+    request: ScriptedRequest, widths: list[int], pace: int, choices: Choices
+) -> ScriptedRequest:
     starts = [0, *accumulate(widths)]
-    prompt = [token for token, width in zip(request.prompt, widths, strict=False) for _ in range(width)]
+    prompt = [
+        token for token, width in zip(request.prompt, widths, strict=False) for _ in range(width)
+    ]
     media = []
     for item in request.media:
         first, length = starts[item.offset], starts[item.end] - starts[item.offset]
-        spans = (range(starts[item.offset + gap], starts[item.offset + gap + 1]) for gap in item.gaps)
+        spans = (
+            range(starts[item.offset + gap], starts[item.offset + gap + 1]) for gap in item.gaps
+        )
         gaps = [position - first for span in spans for position in span]
         media.append(Item(f"{item.id}/{length - len(gaps)}", first, length, gaps))
     max_tokens = request.max_tokens * pace + choices.pick((0, 0, 1, 2))
@@ -132,15 +147,19 @@ def _stopping_alike(new: ScriptedRequest, old: ScriptedRequest) -> ScriptedReque
     before = model.continuation(old.namespace, old.prompt, old.max_tokens, old.media)
     if old.stop_token not in before:
         return new
-    after = model.continuation(new.namespace, new.prompt, before.index(old.stop_token) + 1, new.media)
+    after = model.continuation(
+        new.namespace, new.prompt, before.index(old.stop_token) + 1, new.media
+    )
     return evolve(new, stop_token=after[-1])
 
 
-def _sized(scenario: Scenario, large: Config, requests: Sequence[ScriptedRequest], choices: Choices) -> Config:
+def _sized(
+    scenario: Scenario, large: Config, requests: Sequence[ScriptedRequest], choices: Choices
+) -> Config:
     """The pool is ample, or the least that an engine takes, or just holds some of the requests."""
     small, size = scenario.config, large.block_size
-    longest = max(len(each.prompt) + each.max_tokens for each in requests)
-    was_longest = max(len(each.prompt) + each.max_tokens for each in scenario.requests)
+    longest = max((len(each.prompt) + each.max_tokens for each in requests), default=size)
+    was_longest = max((len(each.prompt) + each.max_tokens for each in scenario.requests), default=0)
     length = longest + choices.pick((0, max(0, small.max_model_len - was_longest)))
     whole = choices.pick((False, False, True))
     counted = [each for each in requests if choices.chance(_ODDS_OF_COUNTING_A_REQUEST)]
@@ -157,7 +176,9 @@ def _sized(scenario: Scenario, large: Config, requests: Sequence[ScriptedRequest
     }
     limits = {
         "max_model_len": length,
-        "num_blocks": max(-(-length // size), choices.pick((just, just, just, 1, ample))),
+        "num_blocks": max(
+            1 if large.caches else -(-length // size), choices.pick((just, just, just, 1, ample))
+        ),
         "host_blocks": ample if large.host_blocks else 0,
         "max_batch_tokens": max(large.max_batch_tokens, 0 if large.chunked_prefill else length),
     }

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from stepcheck.engines.target import Target
 from stepcheck.explain.story import describe_config
@@ -42,9 +42,13 @@ class Diagnosis:
                 f"{REAL_BLOCK} or more, and a budget of {REAL_BUDGET:,} or more)."
             )
         lengths = [f"{len(each.prompt):,}" for each in self.lifted.requests]
-        prompts = ", ".join(lengths[:_MOST_PROMPTS_TOLD] + ["..."] * (len(lengths) > _MOST_PROMPTS_TOLD))
+        prompts = ", ".join(
+            lengths[:_MOST_PROMPTS_TOLD] + ["..."] * (len(lengths) > _MOST_PROMPTS_TOLD)
+        )
         config = describe_config(self.lifted.config)
-        return f"{deciding}\nIt survives at realistic sizes, with prompts of {prompts}: {config}"
+        return (
+            f"{deciding}\nIt survives at realistic sizes, with prompts of {prompts or 0}: {config}"
+        )
 
 
 def diagnose(target: Target, scenario: Scenario, fails: Fails) -> Diagnosis:
