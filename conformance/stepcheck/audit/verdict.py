@@ -40,7 +40,7 @@ class Defect:
 class Verdict:
     defects: list[Defect]
     not_reached: list[str]
-    """Known defects whose features are all on, but which did not show at these sizes."""
+    """Known defects whose settings are all on, but which did not show at these sizes."""
     scenarios: int
 
 
@@ -58,7 +58,9 @@ def audit(trials: Trials, off_by_flag: Mapping[str, str], seconds: float, seed: 
                 auditor.shows(known, trials.lifts(_scenario(known), _LIFTS), keep=True)
         auditor.search(seconds, seed)
         defects = [auditor.explain(*each, off_by_flag) for each in auditor.found.items()]
-    not_reached = [known.reason for known in suspects if known not in auditor.found]
+    not_reached = [
+        known.reason for known in suspects if known in auditor.tried - auditor.found.keys()
+    ]
     return Verdict(defects, not_reached, auditor.played)
 
 
@@ -70,6 +72,7 @@ class _Auditor:
     def __init__(self, trials: Trials, harness: Harness) -> None:
         self.found: dict[Known | str, Finding] = {}
         """A failure that no cure mends is filed under its symptom."""
+        self.tried: set[Known | str] = set()
         self.played = 0
         self._trials, self._harness = trials, harness
 
@@ -85,6 +88,7 @@ class _Auditor:
         for scenario in scenarios:
             if isinstance(cause, Known) and cause.when and not cause.when(scenario):
                 continue
+            self.tried.add(cause)
             causes = self._causes(scenario)
             if keep:
                 self.found = causes | self.found

@@ -109,7 +109,7 @@ def _as_text(deployment: "Deployment", verdict: Verdict, version: str) -> Iterat
         yield f"  Avoided by: {defect.avoided_by or 'no single flag that was tried'}"
     notes = {
         "Unchecked, though it bears on scheduling": deployment.unchecked,
-        "Its features are on, but it did not show at these sizes": verdict.not_reached,
+        "Its settings are on, but it did not show at these sizes": verdict.not_reached,
         "Assumed": deployment.assumed,
     }
     for title, entries in notes.items():
