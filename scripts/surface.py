@@ -29,14 +29,17 @@ SHOWN = {
     "stepcheck": {
         "AdapterError": "",
         "Batch": "",
+        "Cache": "",
         "Config": "",
+        "Counters": "",
         "Engine": (
             "abort close config executor fit largest_request pause profile reset_cache resume "
-            "step submit"
+            "step submit weigh"
         ),
         "Exclusion": "",
-        "Executor": "collective newest_token run",
+        "Executor": "collective newest_token poll run synced transfer",
         "InputError": "",
+        "Item": "",
         "Known": "",
         "Lockstep": "group run",
         "Output": "",
@@ -51,7 +54,10 @@ SHOWN = {
         "Scenario": "",
         "ScriptedRequest": "",
         "Shape": "",
+        "State": "",
         "Step": "",
+        "Table": "",
+        "Transfer": "",
         "Vote": "",
         "check": "",
         "load_scenario": "",
@@ -69,7 +75,9 @@ SHOWN = {
     "stepcheck_adapters.transformers": {"Transformers": "scheduler_cls"},
     "stepcheck_adapters.vllm": {
         "VLLM": "additional_config async_scheduler_cls configure profile runner_output "
-        "scheduler_cls"
+        "scheduler_cls",
+        "VLLMNixl": "",
+        "VLLMOffload": "common_options connector kv_transfer_config",
     },
     "stepcheck_kernels": {
         "RaggedBatch": "build",
@@ -129,7 +137,7 @@ UNSHOWN_PARAMETERS = {
     "join": {"device", "init_method"},
     "paged_attention": {"scale"},
 }
-NEED_THEIR_ENGINE = {"NanoVLLM", "SGLang", "Transformers", "VLLM"}
+NEED_THEIR_ENGINE = {"NanoVLLM", "SGLang", "Transformers", "VLLM", "VLLMNixl", "VLLMOffload"}
 """These cannot be imported where their engine is not installed, so their source is parsed."""
 
 
