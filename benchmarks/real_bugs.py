@@ -1,4 +1,4 @@
-"""Hunts in a real engine, and says how soon the search meets each known defect, with the corpus off.
+"""Hunts in a real engine with the corpus off, and says how soon each known defect is met.
 
 Run it in the engine's environment: `python -m benchmarks.real_bugs vllm --seconds 600 --seed 1`.
 A failure counts for the defect whose cure mends it. One that none mends is new: it is shrunk and
