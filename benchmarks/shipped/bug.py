@@ -29,6 +29,8 @@ class Host(NamedTuple):
 
 
 VLLM = Host("vllm", "0.35.0", "stepcheck_adapters.vllm:VLLM")
+VLLM_OFFLOAD = VLLM._replace(adapter="stepcheck_adapters.vllm:VLLMOffload")
+VLLM_NIXL = VLLM._replace(adapter="stepcheck_adapters.vllm:VLLMNixl")
 SGLANG = Host("sglang", "1.0.1", "stepcheck_adapters.sglang:SGLang")
 TRANSFORMERS = Host("transformers", "5.27.1", "stepcheck_adapters.transformers:Transformers")
 

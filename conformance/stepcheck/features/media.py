@@ -24,7 +24,7 @@ from stepcheck_spec.events import Event, Ran
 from stepcheck_spec.features.media.items import Register, encoder_room, fits
 from stepcheck_spec.ledger import Ledger
 from stepcheck_spec.media_records import Item
-from stepcheck_spec.records import Batch, Config, Feature, Request
+from stepcheck_spec.records import Batch, Config, Feature, Request, Row
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _ODDS_OF_USE = 0.15
@@ -38,7 +38,13 @@ _CHUNKED = {Feature.MEDIA, Feature.CHUNKED_PREFILL}
 
 class _Media(Support):
     strains: ClassVar = {
-        "encode-once": (Shape(pool=Room.AMPLE, budget=Room.TIGHT, on=_CHUNKED),),
+        "encode-once": (
+            Shape(pool=Room.AMPLE, budget=Room.TIGHT, on=_CHUNKED),
+            Shape(load=loads.CONTENDED, pool=Room.AMPLE, budget=Room.TIGHT, on=_CHUNKED),
+        ),
+        "draft-kv": (
+            Shape(load=loads.REPEATED, budget=Room.TIGHT, on={*_CHUNKED, Feature.DRAFTER_CACHE}),
+        ),
         "kv-integrity": (Shape(load=loads.REPEATED, on={Feature.MEDIA, Feature.PREFIX_CACHE}),),
         "progress": (Shape(budget=Room.TIGHT, on=_CHUNKED),),
         "bounded-wait": (Shape(load=loads.STREAM, pool=Room.AMPLE, seats=Room.AMPLE, on=_CHUNKED),),
@@ -132,9 +138,10 @@ class _Media(Support):
     def turns(self, event: Event, ledger: Ledger) -> Iterator[tuple[str, str]]:
         for row in event.batch.rows if isinstance(event, Ran) else ():
             tracked = ledger.requests.get(row.request_id)
-            for item in tracked.request.media if tracked and not tracked.last else ():
+            media = tracked.request.media if tracked and not tracked.last else ()
+            for at, item in enumerate(media):
                 assert isinstance(event, Ran)
-                if turn := _turn(item, row.start, row.start + len(row.tokens), event.batch):
+                if turn := _turn(item, media[:at], row, event.batch):
                     yield row.request_id, turn
 
     def describe_request(self, request: Request, config: Config) -> str | None:
@@ -234,14 +241,19 @@ def _shortened(request: ScriptedRequest, id: str, index: int) -> ScriptedRequest
     return evolve(request, prompt=prompt, media=media)
 
 
-def _turn(item: Item, start: int, end: int, batch: Batch) -> str | None:
+def _turn(item: Item, earlier: Sequence[Item], row: Row, batch: Batch) -> str | None:
+    start, end = row.start, row.start + len(row.tokens)
+    ahead = "looking ahead" * bool(row.lookahead)
     if end == item.offset:
-        return "stopped before an item"
+        return f"stopped before an item {ahead}"
     if not (item.offset < end and start < item.end):
         return None
+    if not item.positions(start, end):
+        return f"ran only an item's gaps {ahead}"
     how = "encoded" if item.id in batch.encodes else "found"
     parts = [how, "evicting" * bool(batch.drops), "entered" * (start > item.offset)]
-    return " ".join([*parts, "cut" * (end < item.end)])
+    is_repeated = any(each.id == item.id and each.end > start for each in earlier)
+    return " ".join([*parts, "cut" * (end < item.end), "again" * is_repeated])
 
 
 SUPPORT = _Media()

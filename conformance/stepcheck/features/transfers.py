@@ -25,7 +25,7 @@ from stepcheck_spec.scenario import Scenario, ScriptedRequest
 _ODDS_OF_USE = 0.08
 _TRANSFERS_PER_REQUEST, _MOST_SCRIPTED = 6, 48
 _SHARES_DELAYED, _SHARES_THAT_FAIL = (0.0, 0.3, 0.7, 1.0), (0.0, 0.0, 0.1, 0.4)
-_SHARES_SLOW, _LONGEST_SHORT = (0.0, 0.0, 0.0, 0.15), 4
+_SHARES_SLOW, _LONGEST_SHORT = (0.0, 0.0, 0.15, 0.4), 4
 
 
 class TransferSupport(Support):
