@@ -31,6 +31,8 @@ from stepcheck.scenarios import scenario_file
 from stepcheck.scenarios.model import continuation
 from stepcheck.strategies import scenarios
 from stepcheck_adapters.reference import PhasedReference, Reference
+from stepcheck_spec.cache_records import CACHE_FEATURES
+from stepcheck_spec.features.catalogue import problems
 from tests.project import CHECKOUT, Project
 
 CONFIG = Config(
@@ -247,16 +249,31 @@ def features_of(scenario, engine=Reference):
     return Target("engine", engine).features_of(scenario)
 
 
+BUILDS_ON = {
+    "drafter_cache": ["drafts"],
+    "offload": ["prefix_cache"],
+    "disaggregation": ["prefix_cache"],
+}
+
+
 @pytest.mark.parametrize("feature", sorted(Reference.profile.features))
 def test_a_feature_can_be_the_only_one_and_always_used(feature):
-    for scenario in sample(scenarios(Reference, features=[feature], always=[feature]), 10):
-        assert features_of(scenario) == {feature}
+    features = {feature, *BUILDS_ON.get(feature, ())}
+    for scenario in sample(scenarios(Reference, features=features, always=[feature]), 10):
+        assert features_of(scenario) == features
+        assert list(problems(scenario)) == []
         check(Reference, scenario)
 
 
-def test_all_features_can_be_used_at_once():
-    for scenario in sample(scenarios(Reference, always=Reference.profile.features)):
-        assert features_of(scenario) == Reference.profile.features
+@pytest.mark.parametrize(
+    "ruled_out",
+    [{"offload", "disaggregation"}, {*CACHE_FEATURES, "data_parallel"}],
+    ids=["caches", "transfers"],
+)
+def test_all_features_that_go_together_can_be_used_at_once(ruled_out):
+    features = Reference.profile.features - ruled_out
+    for scenario in sample(scenarios(Reference, features=features, always=features)):
+        assert features_of(scenario) == features
         check(Reference, scenario)
 
 

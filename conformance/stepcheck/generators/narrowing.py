@@ -121,7 +121,8 @@ class Narrowing:
         if drawer := SUPPORT[feature].request_drawer(stage):
             fields = asdict(last, recurse=False)
             sketch = Sketch(index, last.arrives, last.prompt, last.max_tokens, None, fields)
-            scenario = with_request(scenario, index, **drawer(sketch))
+            drawn = drawer(sketch)  # It may write into the prompt, as an item does.
+            scenario = with_request(scenario, index, prompt=sketch.prompt, **drawn)
         return evolve(scenario, **SUPPORT[feature].draw_actions(stage, scenario.requests))
 
     def _feature_problems(self) -> Iterator[str]:
