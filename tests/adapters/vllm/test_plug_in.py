@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib.metadata import EntryPoint, EntryPoints
 from importlib.util import find_spec
 
@@ -53,7 +53,8 @@ class Vendor(VLLM):
         vllm_config.cache_config.is_prepared = True
 
     def runner_output(self, output, plan, rows):
-        return OwnOutput(**vars(output), tokens=sum(len(row.tokens) for row in rows))
+        values = {each.name: getattr(output, each.name) for each in fields(output)}
+        return OwnOutput(**values, tokens=sum(len(row.tokens) for row in rows))
 
 
 @pytest.mark.parametrize("changes", [{}, {"overlap": 1}, {"ranks": 2}])
