@@ -8,6 +8,7 @@ import click
 from stepcheck.cli.audit import audit
 from stepcheck.cli.check import check
 from stepcheck.cli.explain import explain
+from stepcheck.cli.export import export
 from stepcheck.cli.generate import generate
 from stepcheck.cli.init import init
 from stepcheck.cli.listings import engines, rules
@@ -39,5 +40,6 @@ def main() -> None:
     """Check a continuous-batching scheduler. To search for failures, run the suite with pytest."""
 
 
-for _command in (audit, check, engines, explain, generate, init, replay, rules, serve, simulate):
+_COMMANDS = audit, check, engines, explain, export, generate, init, replay, rules, serve, simulate
+for _command in _COMMANDS:
     main.add_command(_command)
