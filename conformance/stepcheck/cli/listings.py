@@ -13,6 +13,7 @@ from stepcheck.engines.project_rules import listed_rules
 from stepcheck.engines.registry import BUILT_IN, Address, named_engines
 from stepcheck.files.errors import InputError, printable
 from stepcheck_spec.errors import unknown
+from stepcheck_spec.features.catalogue import AMENDED_RULES
 from stepcheck_spec.rules.base import Rule
 from stepcheck_spec.rules.catalogue import POLICY, RULES
 from stepcheck_spec.rules.own import Listed
@@ -57,11 +58,12 @@ def _paragraphs(rule: type[Rule] | Listed) -> list[str]:
 
 
 def _in_full(rule: type[Rule] | Listed) -> str:
-    clauses = {} if isinstance(rule, Listed) else rule.clauses
+    parts = [] if isinstance(rule, Listed) else [rule, *AMENDED_RULES]
+    clauses = [item for part in parts if part.id == rule.id for item in part.clauses.items()]
     paragraphs = [
         f"{rule.id} ({_kind(rule)})",
         *_paragraphs(rule),
-        *(f"{name}: {text}" for name, text in clauses.items()),
+        *(f"{name}: {text}" for name, text in clauses),
         f"Exercised when: {rule.exercised_when}.",
         f"It needs the feature {rule.needs}." if rule.needs else "",
     ]

@@ -17,6 +17,7 @@ from stepcheck_spec.rules.exclusions import ExclusionReason
 from stepcheck_spec.rules.own import Listed
 from stepcheck_spec.rules.reclaim import Reclaim
 
+_REASONS_TOLD = 2
 _ON_TRUST = (
     "it passes on the word of free_blocks: no request that fits can fill a pool of several blocks"
 )
@@ -179,7 +180,9 @@ class Report:
         if not causes:
             return None
         findings = self._known_findings(rule)
-        remark = "; ".join(cause.reason for cause in causes)
+        remark = "; ".join(cause.reason for cause in causes[:_REASONS_TOLD])
+        if len(causes) > _REASONS_TOLD:
+            remark += f"; and {len(causes) - _REASONS_TOLD} more in the report"
         return Result(Verdict.KNOWN, max(exercised, len(causes)), remark, None, findings)
 
     def _known_findings(self, rule: str) -> tuple[Finding, ...]:

@@ -88,7 +88,9 @@ class BoundedWait(Rule):
     clauses: ClassVar = {
         "overtaken": (
             "A request that fits, and has no result in flight, never goes without a row while "
-            "more than `patience` requests start that came after it and are no more urgent."
+            "more than `patience` requests start that came after it and are no more urgent. "
+            "While several requests have items, they wait their turn at the encoder: only the "
+            "first of them can be overtaken, and only by the others."
         ),
     }
     exercised_when = (
@@ -113,8 +115,13 @@ class BoundedWait(Rule):
         ]
         self._contested_starts[rank.index] += len(started) if left_out else 0
         self.exercised |= self._contested_starts[rank.index] > self.run.patience
+        with_items = [tracked for tracked in rank.open.values() if tracked.request.media]
+        first = min(with_items, key=lambda each: (each.request.priority, each.serial), default=None)
         for tracked in left_out:
-            self._overtake(tracked, started)
+            if not tracked.request.media or len(with_items) == 1:
+                self._overtake(tracked, started)
+            elif tracked is first:
+                self._overtake(tracked, [other for other in started if other.request.media])
 
     def on_step(self, step: CheckedStep) -> None:
         for rank in self.run.ranks:

@@ -115,8 +115,6 @@ def cure_in_vllm(known):
 
 @pytest.mark.parametrize("known", LIVE, ids=lambda known: known.scenario.stem)
 def test_a_finding_fails_until_it_is_cured_or_is_refused_by_name(export, known):
-    if known.scenario == UNWRITTEN and version("vllm") == "0.27.1":
-        pytest.skip("this scenario does not show its defect on that release")
     result = export(known.scenario)
     if known.scenario.stem in REFUSED:
         assert (result.exit_code, result.stdout) == (2, "")

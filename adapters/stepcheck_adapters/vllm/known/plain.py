@@ -78,6 +78,9 @@ _updates_the_set_too = patching(
     )
 )
 
+_breaks_ties_as_the_queue_does = patching(
+    Patch(SCHEDULE, "(r.priority, r.arrival_time)", "(r.priority, r.arrival_time, r.request_id)")
+)
 _wakes_every_rank = patching(
     Patch(
         "vllm.v1.engine.core:DPEngineCoreProc._handle_client_request",
@@ -97,13 +100,17 @@ _chunks_only_if_asked = patching(
 _THRESHOLD_CUTS_PADDING = "the long-prefill threshold cuts a row that was padded with drafts"
 
 KNOWN = (
-    Known(
-        "kv-integrity",
-        "a chunk that is preempted in the step that scheduled it stays in the prefix cache",
-        defect("vllm-0.35.0-unwritten-prefix-hit"),
-        _preempts_by_priority_with_a_cache,
-        cure=_uncaches_a_withdrawn_chunk,
-        releases="vllm>=0.27.1",
+    # Releases cut a lone request's chunks differently, so no one scenario shows this on all.
+    *(
+        Known(
+            "kv-integrity",
+            "a chunk that is preempted in the step that scheduled it stays in the prefix cache",
+            defect(f"vllm-{shown_on}-unwritten-prefix-hit"),
+            _preempts_by_priority_with_a_cache,
+            cure=_uncaches_a_withdrawn_chunk,
+            releases=releases,
+        )
+        for shown_on, releases in (("0.35.0", "vllm>0.27.1"), ("0.27.1", "vllm>=0.27.1,<0.35"))
     ),
     Known(
         "no-crash",
@@ -136,6 +143,15 @@ KNOWN = (
         _second_eos_in_process,
         cure=_updates_the_set_too,
         releases="vllm>=0.35",
+    ),
+    Known(
+        "progress",
+        "two requests with one priority and one arrival time preempt each other for ever",
+        defect("vllm-0.35.0-tied-priorities-livelock"),
+        lambda scenario: scenario.config.priority and "arrival_ties" in scenario.config.options,
+        matching=STALLED,
+        cure=_breaks_ties_as_the_queue_does,
+        releases="vllm>=0.27.1",
     ),
     Known(
         "batch-shape",

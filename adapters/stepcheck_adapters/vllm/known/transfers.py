@@ -1,12 +1,13 @@
 """The defects that need a KV connector."""
 
-from collections import Counter
+from collections import Counter, deque
+from itertools import dropwhile
 from typing import Any
 
 from stepcheck_adapters.defects import defect
 from stepcheck_adapters.patches import Patch, Patched, patching
 from stepcheck_adapters.vllm.known.common import SCHEDULE, SCHEDULER, SINCE, STALLED
-from stepcheck_spec.engine import Executor
+from stepcheck_spec.engine import Engine, Executor
 from stepcheck_spec.profile import Known
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario
@@ -14,6 +15,7 @@ from stepcheck_spec.scenario import Scenario
 _NIXL = "vllm.distributed.kv_transfer.kv_connector.v1.nixl"
 _NOTES_ASYNC_FAILURES = "self.failed_recving_kv_req_ids |= async_failed_req_ids"
 _SECONDS_TO_GIVE_UP = 12
+_TABLES_REMEMBERED = 64
 
 
 def _recomputes_a_failed_load(scenario: Scenario) -> bool:
@@ -67,6 +69,36 @@ _reads_heartbeats_first = patching(
 )
 
 
+class _UncachesWhatAFailedLoadLeft(Engine):
+    """A report of failed blocks also reaches the requests that left while it was on its way."""
+
+    _cores: list[Any]
+
+    def __init__(self, config: Config, executor: Executor) -> None:
+        super().__init__(config, executor)
+        for core in self._cores:
+            self._mend(core.scheduler)
+
+    @staticmethod
+    def _mend(scheduler: Any) -> None:
+        left: deque[list[int]] = deque(maxlen=_TABLES_REMEMBERED)
+        manager = scheduler.kv_cache_manager
+        free, handle = scheduler._free_request_blocks, scheduler._handle_invalid_blocks
+
+        def remember_and_free(request: Any) -> None:
+            if request.num_in_flight_tokens:
+                left.extend(manager.get_block_ids(request.request_id))
+            free(request)
+
+        def evict_and_handle(invalid: set[int], scheduled: dict[str, int]) -> Any:
+            for table in left:
+                manager.evict_blocks(set(dropwhile(lambda block: block not in invalid, table)))
+            return handle(invalid, scheduled)
+
+        scheduler._free_request_blocks = remember_and_free
+        scheduler._handle_invalid_blocks = evict_and_handle
+
+
 class _GivesUpOnAPush(Patched):
     """The decoder withdraws a registration that nothing has answered, and computes for itself."""
 
@@ -115,6 +147,15 @@ def _of_a_push(rule: str, reason: str, name: str) -> Known:
 
 
 OF_OFFLOADING = (
+    Known(
+        "kv-integrity",
+        "a request leaves before its failed load is reported, and its blocks stay cached",
+        defect("vllm-0.35.0-failed-load-stays-cached"),
+        lambda scenario: bool(scenario.config.prefix_cache and scenario.transfer_failures),
+        matching="had failed",
+        cure=_UncachesWhatAFailedLoadLeft,
+        releases=SINCE,
+    ),
     _blocked_by_itself("load"),
     Known(
         "progress",
