@@ -18,7 +18,7 @@ from attrs import fields_dict
 from stepcheck import plugin
 from stepcheck.cli.main import main
 from stepcheck.engines.registry import BUILT_IN
-from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.features.catalogue import ACTIONS, NOTICES
 from stepcheck_spec.records import Feature, Finish, Kind
 from stepcheck_spec.rules.catalogue import RULES
 
@@ -62,6 +62,7 @@ SHOWN = {
         "check": "",
         "load_scenario": "",
     },
+    "stepcheck.recording.vllm": {"Recorder": "", "Recording": ""},
     "stepcheck.run.history": {
         "Answer": "aborted finish tokens",
         "PlayedStep": "batches excluded free_blocks number outputs rows",
@@ -133,11 +134,15 @@ UNSHOWN_PARAMETERS = {
     "TorchExecutor.warm_up": {"rank"},
     "Plan.admit": {"gate"},
     "RaggedBatch.build": {"device"},
+    "Scheduler": {"peers"},
     "Shape": {"load"},
     "join": {"device", "init_method"},
     "paged_attention": {"scale"},
 }
-NEED_THEIR_ENGINE = {"NanoVLLM", "SGLang", "Transformers", "VLLM", "VLLMNixl", "VLLMOffload"}
+NEED_THEIR_ENGINE = {
+    *("NanoVLLM", "SGLang", "Transformers"),
+    *("Recorder", "Recording", "VLLM", "VLLMNixl", "VLLMOffload"),
+}
 """These cannot be imported where their engine is not installed, so their source is parsed."""
 
 
@@ -174,15 +179,16 @@ def _attributes(definition: ast.ClassDef) -> set[str]:
     return in_the_body | {node.attr for node in assigned if ast.unparse(node.value) == "self"}
 
 
-def _parsed_adapter(module: str, name: str) -> ast.ClassDef:
+def _parsed_class(module: str, name: str) -> ast.ClassDef:
     """The class that this module defines or imports under this name, without running either."""
-    path = ROOT.joinpath("adapters", *module.split("."))
+    [path] = ROOT.glob(f"*/{module.partition('.')[0]}")
+    path = path.parent.joinpath(*module.split("."))
     file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.ClassDef) and node.name == name:
             return node
         if isinstance(node, ast.ImportFrom) and name in (each.name for each in node.names):
-            return _parsed_adapter(str(node.module), name)
+            return _parsed_class(str(node.module), name)
     raise LookupError(f"the docs show {module}.{name}, which is gone")
 
 
@@ -211,7 +217,7 @@ def _describe(module: str, name: str, members: list[str]) -> Iterator[str]:
         import_module(module)
         yield f"{module}.*"
     elif name in NEED_THEIR_ENGINE:
-        definition = _parsed_adapter(module, name)
+        definition = _parsed_class(module, name)
         yield f"{module}.{name}"
         yield from (f"{module}.{name}.{_attribute(definition, each)}" for each in members)
     elif name in NEVER_NAMED:
@@ -251,8 +257,9 @@ def current_surface() -> str:
     # The docs give these as strings, and never show the enums.
     for enum in Feature, Finish, Kind:
         lines += [f"{enum.__name__.lower()} {value}" for value in enum]
-    # A rule hears each action through a hook that `Rule` need not define.
-    lines += [f"hook on_{each.name}({', '.join(fields_dict(each))})" for each in ACTIONS]
+    # A rule hears each action and notice through a hook that `Rule` need not define.
+    for each in *ACTIONS, *NOTICES:
+        lines.append(f"hook on_{each.name}({', '.join(fields_dict(each))})")
     lines += _command_lines()
     for module, names in SHOWN.items():
         for name, members in names.items():

@@ -29,7 +29,7 @@ def test_the_public_surface_is_the_pinned_one():
 def user_docs():
     """The pages for those who change stepcheck itself show private names, and promise none."""
     pages = [CHECKOUT / "README.md", CHECKOUT / "spec/SPEC.md", *CHECKOUT.glob("docs/**/*.md")]
-    for_contributors = "architecture.md", "add-a-feature.md"
+    for_contributors = "architecture.md", "add-a-feature.md", "shipped-bugs.md"
     return "\n".join(page.read_text() for page in pages if page.name not in for_contributors)
 
 

@@ -19,6 +19,7 @@ from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.shapes import Shape
 from stepcheck.search import corpus
+from stepcheck.search.focus import Focus
 from stepcheck.search.guided import GuidedSearch
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Allowance, Job, Spent
@@ -31,7 +32,7 @@ def explore(engine, until, scenarios=6000):
     with Sandbox(engine) as sandbox:
         harness = Harness(Target(engine.__name__, engine), sandbox)
         job = Job(harness, Allowance(scenarios))
-        search = GuidedSearch(job, Choices(0), {})
+        search = GuidedSearch(job, Choices(0), Focus())
         with suppress(Spent):
             while not until(job.totals):
                 search.explore()

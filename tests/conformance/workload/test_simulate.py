@@ -132,7 +132,8 @@ def test_an_engine_may_die():
 
 
 @pytest.mark.parametrize("flags", [[], ["--python", sys.executable]], ids=["here", "over stdio"])
-def test_an_engine_plays_with_its_own_defaults(flags):
+def test_an_engine_plays_with_its_own_defaults(flags, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
     config = simulate(traffic(3), *flags, engine=EAGER)["config"]
     assert (config["overlap"], config["prefix_cache"]) == (1, True)
     assert (config["draft_tokens"], config["options"]) == (0, {"kept": 70})
