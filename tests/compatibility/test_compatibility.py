@@ -12,7 +12,7 @@ from stepcheck.recording.reading import Recording
 from stepcheck.run.runner import play
 from stepcheck.scenarios import scenario_file
 from stepcheck.scenarios.model import answer
-from stepcheck_adapters.reference import PhasedReference
+from stepcheck_adapters.reference import PhasedReference, Reference
 from stepcheck_spec.checker import Checker
 from stepcheck_spec.events import Ran, Submitted
 from tests.command import stepcheck
@@ -80,18 +80,37 @@ def test_a_recording_is_read_to_its_end():
     assert "conforms: 6 requests" in stepcheck("check", SAMPLES / "recording.jsonl").output
 
 
+@pytest.mark.parametrize("name", ["caches", "media", "pause", "offload", "disaggregation"])
+def test_files_with_the_keys_of_later_features_open_whole(name):
+    path = SAMPLES.with_name("later-keys") / f"{name}.json"
+    scenario = scenario_file.load(path)
+    assert json.loads(scenario_file.dumps(scenario)) == json.loads(path.read_text())
+    assert play(Reference, scenario).violation is None
+    checked = stepcheck("check", path.with_suffix(".jsonl"))
+    assert (checked.exit_code, "conforms" in checked.output) == (0, True), checked.output
+
+
 @pytest.fixture
 def project(tmp_path):
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     return Project(tmp_path)
 
 
-def test_a_baseline_still_holds_and_a_report_keeps_its_keys(project):
+def run_against(project, baseline):
     project.engine("def abort(self, request_id): self.sequences.pop(request_id, None)")
-    flags = "--stepcheck-baseline=conformance/baseline/leaky", "--stepcheck-no-corpus"
+    flags = f"--stepcheck-baseline={baseline}", "--stepcheck-no-corpus"
     status, output = project.suite(*flags, "--stepcheck-scenarios=20")
     assert status == 0, output
-    assert "reclaim" in project.with_verdict("known")
+    return project.with_verdict("known")
+
+
+def test_a_baseline_of_format_2_still_holds(project):
+    shutil.copytree(SAMPLES.with_name("baseline-2"), project.root / "stored")
+    assert "reclaim" in run_against(project, "stored")
+
+
+def test_a_baseline_still_holds_and_a_report_keeps_its_keys(project):
+    assert "reclaim" in run_against(project, "conformance/baseline/leaky")
     stored = json.loads((SAMPLES / "report.json").read_text())
     assert keys(stored | {"exhausted": None}) <= keys(project.report())
 
