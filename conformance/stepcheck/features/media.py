@@ -32,7 +32,7 @@ _ODDS_OF_NO_LIMIT, _ODDS_OF_WHOLE_ITEMS, _ODDS_OF_GAPS = 0.1, 0.3, 0.25
 _LETTERS, _SHAPES, _DENSITIES = (1, 2, 3, 26), (1, 2, 3), (0.3, 0.6, 0.9)
 _ODDS_OF_A_SLIP = 0.5
 """That a prompt's items differ from those of its kin, under the same tokens."""
-_MOST_ITEMS = 6
+_MOST_ITEMS, _ODDS_OF_TWO_ITEMS = 6, 0.75
 _CHUNKED = {Feature.MEDIA, Feature.CHUNKED_PREFILL}
 
 
@@ -86,7 +86,7 @@ class _Media(Support):
         return draw
 
     def mutations(self) -> Sequence[tuple[Mutation, int]]:
-        return [(_change_someones_items, 2), (_nudge_the_encoder, 1)]
+        return [(_change_someones_items, 2), (_nudge_the_encoder, 1), (_press_on_the_encoder, 2)]
 
     def mend(self, scenario: Scenario, oversize: bool) -> Scenario:
         """Other edits cut and replace prompts, and know nothing of items."""
@@ -215,6 +215,29 @@ def _nudge_the_encoder(mutant: Mutant) -> None:
     name = mutant.choices.pick(("encoder_budget", "encoder_cache"))
     if limit := getattr(mutant.config, name):
         mutant.configure(**{name: max(1, limit + mutant.choices.pick((-1, 1, -limit // 2)))})
+
+
+def _press_on_the_encoder(mutant: Mutant) -> None:
+    """The cache shrinks to about one item, and a rival just ahead of the focus wants all of it."""
+    choices, focus = mutant.choices, mutant.requests[mutant.focus]
+    if not (focus.media and mutant.config.encoder_cache):
+        return
+    room = max(item.size for each in mutant.requests for item in each.media) + 1
+    lead = choices.pick((1, 1, choices.smallish(0, room)))
+    items = [_item("Y", 0, lead, ())] if lead and choices.chance(_ODDS_OF_TWO_ITEMS) else []
+    items.append(_item("Z", lead, room, ()))
+    prompt = (PLACEHOLDER,) * (lead + room)
+    rival = evolve(focus, prompt=prompt, media=items, max_tokens=1, aborts=None, retry=False)
+    mutant.requests.insert(mutant.focus, rival)
+    mutant.focus += 1
+    config = mutant.config
+    mutant.configure(
+        encoder_budget=room,
+        encoder_cache=room,
+        max_batch_requests=config.max_batch_requests + 1,
+        max_model_len=max(config.max_model_len, len(prompt) + 1),
+        num_blocks=config.num_blocks + (1 + len(config.caches)) * (len(prompt) + 1),
+    )
 
 
 def _without_tokens(request: ScriptedRequest, span: range) -> ScriptedRequest:
