@@ -258,8 +258,8 @@ def current_surface() -> str:
     for enum in Feature, Finish, Kind:
         lines += [f"{enum.__name__.lower()} {value}" for value in enum]
     # A rule hears each action and notice through a hook that `Rule` need not define.
-    for each in *ACTIONS, *NOTICES:
-        lines.append(f"hook on_{each.name}({', '.join(fields_dict(each))})")
+    heard: list[Any] = [*ACTIONS, *NOTICES]
+    lines += [f"hook on_{each.name}({', '.join(fields_dict(each))})" for each in heard]
     lines += _command_lines()
     for module, names in SHOWN.items():
         for name, members in names.items():

@@ -6,9 +6,10 @@ memory for good: call it in a process of its own.
 """
 
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 
 from attrs import evolve
@@ -24,6 +25,8 @@ from stepcheck_adapters.cures import cured
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.scenario import Scenario
 
+_REMEMBERING = type(cache(print))
+
 
 def sound(host: Host) -> type[Engine]:
     """The host's adapter, with its known defects cured."""
@@ -38,7 +41,7 @@ def sound(host: Host) -> type[Engine]:
 
 @contextmanager
 def planted(bug: Bug, engine: type[Engine]) -> Iterator[tuple[Canary, Callable[[Scenario], bool]]]:
-    """Edit a sound engine that has not been asked to `fit` yet, since it may remember the answer.
+    """Edit a sound engine.
 
     Yields the bug's canary, and a function that says if a scenario conforms without the edits.
     """
@@ -47,7 +50,16 @@ def planted(bug: Bug, engine: type[Engine]) -> Iterator[tuple[Canary, Callable[[
         for edit in bug.edits:
             vars(import_module(edit.function.partition(":")[0]))["canary"] = canary
             patches.apply(edit.as_patch() if isinstance(edit, Before) else edit)
+        _forget_what_fit_answered()
         yield canary, conforms_unedited
+
+
+def _forget_what_fit_answered() -> None:
+    """An adapter may remember what the unedited start-up check said of a config."""
+    modules = [each for name, each in sys.modules.items() if name.startswith("stepcheck_adapters.")]
+    for value in (value for module in modules for value in vars(module).values()):
+        if isinstance(value, _REMEMBERING) and value.__module__.startswith("stepcheck_adapters."):
+            value.cache_clear()
 
 
 def _conforms(engine: type[Engine], scenario: Scenario) -> bool:

@@ -9,7 +9,7 @@ from benchmarks.shipped.vllm_code import (
     TRY_ENCODER,
 )
 from stepcheck_adapters.patches import Patch
-from stepcheck_spec.cache_records import Cache, CacheKind
+from stepcheck_spec.cache_records import Cache
 from stepcheck_spec.media_records import Item
 from stepcheck_spec.records import Config
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
@@ -278,100 +278,11 @@ BUGS = (
             ),
         ),
         witness=Scenario(
-            Config(
-                37,
-                36,
-                2,
-                520,
-                16,
-                chunked_prefill=True,
-                overlap=1,
-                options={
-                    "arrival_ties": False,
-                    "reset_running_requests": False,
-                    "multiprocessing": True,
-                    "dbo_token_threshold": 4,
-                    "long_prefill_token_threshold": 4,
-                    "scheduler_reserve_full_isl": True,
-                    "cache_aware_admission_window": 8,
-                    "prefill_schedule_interval": 1,
-                },
-                caches=[Cache(), Cache(kind=CacheKind.WINDOW, span=4)],
-                encoder_budget=37,
-                encoder_cache=4,
-            ),
+            Config(8, 4, 2, 40, 8, chunked_prefill=True, encoder_budget=8, encoder_cache=8),
             [
-                ScriptedRequest(
-                    "r03",
-                    [6, 1292, 1293, 1294, 1295, 6, 6, 1298],
-                    8,
-                    media=[Item("C1", 0, 1), Item("A2", 5, 2)],
-                ),
-                ScriptedRequest(
-                    "r04", [1388, 1389, 1390, 6, 6, *range(1393, 1403)], 1, media=[Item("B2", 3, 2)]
-                ),
-                ScriptedRequest("r05", [1485, 1486, 6], 2, media=[Item("C1", 2, 1)]),
-                ScriptedRequest(
-                    "r06", [4, 1292, 1293, 1294, 1295, 6, 6, 1298], 3, media=[Item("A2", 5, 2)]
-                ),
-                ScriptedRequest("r07", range(1679, 1684), 1),
-                ScriptedRequest("r08", [1776, 1777, 1778], 1),
-                ScriptedRequest("r11", range(2067, 2080), 2),
-                ScriptedRequest("r12", [6, 1874, 6, 1876, 1877], 1, media=[Item("B1", 2, 1)]),
-                ScriptedRequest(
-                    "r13",
-                    [2261, 2262, 2263, 2264, 2265, 2266, 2267, 2268, 2269, 2270, 6, 6],
-                    1,
-                    media=[Item("A2", 10, 2)],
-                ),
-                ScriptedRequest(
-                    "r14", [2358, 2359, 6, 2361, 2362, 2363], 2, media=[Item("B1", 2, 1)]
-                ),
-                ScriptedRequest("r15", range(2455, 2469), 2),
-                ScriptedRequest(
-                    "r16",
-                    [6, 6, 6, 6, 6, 2557, 2558],
-                    1,
-                    media=[Item("B2", 0, 2), Item("B2", 2, 2), Item("B1", 4, 1)],
-                ),
-                ScriptedRequest("r17", [2649, 2650, 2651], 3),
-                ScriptedRequest("r18", [2746, 2747, 2748], 12),
-                ScriptedRequest("r19", [6], 1, media=[Item("A1", 0, 1)]),
-                ScriptedRequest("r21", [1776, 1777, 1778], 5),
-                ScriptedRequest("r24", [6, 6], 1, media=[Item("B2", 0, 2)]),
-                ScriptedRequest(
-                    "r25", [3425, 3426, 6, 6, 3429, 3430, 3431, 3432], 8, media=[Item("C2", 2, 2)]
-                ),
-                ScriptedRequest(
-                    "r26", [3522, 3523, 6, 6, 3526, 3527, 3528], 9, media=[Item("C2", 2, 2)]
-                ),
-                ScriptedRequest(
-                    "r28",
-                    [3716, 3717, 3718, 3719, 3720, 3721, 3722, 6, 3724, 3725, 3726],
-                    4,
-                    media=[Item("B1", 7, 1)],
-                ),
-                ScriptedRequest("r29", [1679, 1680, 1681, 1682, 1683, 3], 8),
-                ScriptedRequest("r31", [4007], 2),
-                ScriptedRequest("r32", range(4104, 4110), 4),
-                ScriptedRequest("r34", [4298, 4299, 4300], 2),
-                ScriptedRequest(
-                    "r35", [4395, 4396, 4397, 4398, 6, 4400, 4401], 1, media=[Item("A1", 4, 1)]
-                ),
-                ScriptedRequest("r36", range(4492, 4502), 3),
-                ScriptedRequest("r37", range(4589, 4604), 1),
-                ScriptedRequest("r38", range(4686, 4693), 6),
-                ScriptedRequest(
-                    "r39", [6, 4784, 4785, 4786, 4787, 4788], 3, media=[Item("A1", 0, 1)]
-                ),
-                ScriptedRequest("r43", [4298, 4299, 4300, 2, 5, 18888, 18889], 1),
-                ScriptedRequest("r44", [5268, 5269, 6, 5271], 3, media=[Item("C1", 2, 1)]),
-                ScriptedRequest("r45", range(4104, 4110), 1),
-                ScriptedRequest("r46", range(5462, 5477), 1),
-                ScriptedRequest("r47", [4298, 4299, 4300, 2, 5], 1),
-                ScriptedRequest("r48", range(5656, 5660), 5),
+                ScriptedRequest("a", [6, 6], 1, media=[Item("A1", 0, 1), Item("B1", 1, 1)]),
+                *(ScriptedRequest(f"r{n:02}", [100 + n], 2, arrives=n) for n in range(40)),
             ],
-            cache_resets=[2],
         ),
         breaks="bounded-wait",
     ),

@@ -89,8 +89,8 @@ class BoundedWait(Rule):
         "overtaken": (
             "A request that fits, and has no result in flight, never goes without a row while "
             "more than `patience` requests start that came after it and are no more urgent. "
-            "While several requests have items, they wait their turn at the encoder: only the "
-            "first of them can be overtaken, and only by the others."
+            "Requests with items wait their turn at the encoder: only the first of them can be "
+            "overtaken, and while another of them has started, only by those with items."
         ),
     }
     exercised_when = (
@@ -117,8 +117,9 @@ class BoundedWait(Rule):
         self.exercised |= self._contested_starts[rank.index] > self.run.patience
         with_items = [tracked for tracked in rank.open.values() if tracked.request.media]
         first = min(with_items, key=lambda each: (each.request.priority, each.serial), default=None)
+        is_busy = any(each is not first and each.last_row_at is not None for each in with_items)
         for tracked in left_out:
-            if not tracked.request.media or len(with_items) == 1:
+            if not tracked.request.media or (tracked is first and not is_busy):
                 self._overtake(tracked, started)
             elif tracked is first:
                 self._overtake(tracked, [other for other in started if other.request.media])

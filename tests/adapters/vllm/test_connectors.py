@@ -45,7 +45,8 @@ def test_an_evicted_prefix_comes_back_from_the_host(connector):
 def test_a_decoder_does_not_compute_the_prompt_that_it_was_sent(push):
     apart = case(ask(STEM, 2, rank=1, prefill_rank=0), ranks=2, prefill_ranks=1)
     scenario = Target("vllm-nixl", VLLMNixl).adapt(with_config(apart, options={"push": push}))
-    assert play(VLLMNixl, scenario, events := Events()).violation is None
+    events = Events()
+    assert play(VLLMNixl, scenario, events).violation is None
     starts = {batch.rank: row.start for batch in reversed(events.batches) for row in batch.rows}
     assert starts[0] == 0
     assert starts[1] >= len(STEM) - 1

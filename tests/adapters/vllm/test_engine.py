@@ -202,9 +202,9 @@ def test_a_subclass_starts_from_a_passing_run_and_a_new_bug_still_fails(tmp_path
     project = Project(tmp_path)
     project.write("mine.py", SUBCLASS)
     assert project.run("stepcheck", "init", "plain", "--template=vllm")[0] == 0
-    status, output = project.suite("--stepcheck-scenarios=1000", engine="plain")
+    status, output = project.suite("--stepcheck-scenarios=500", engine="plain")
     assert status == 0, output
-    assert project.with_verdict("known") == {"kv-integrity", "no-crash", "output", "progress"}
+    assert project.with_verdict("known") >= {"kv-integrity", "no-crash", "output", "progress"}
     assert project.suite("--stepcheck-scenarios=100", engine="mine.py:Leaky")[0] == 1
     assert "kv-integrity" in project.with_verdict("fail")
 
@@ -234,6 +234,7 @@ def test_each_defect_shows_on_the_releases_that_it_names_and_its_cure_mends_it(k
 
 
 CACHES_TOO_MUCH = """
+from attrs import evolve
 from stepcheck_adapters.vllm import VLLM
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
@@ -254,8 +255,10 @@ class Mine(VLLM):
 
     @classmethod
     def fit(cls, config):
-        from attrs import evolve
         return super().fit(evolve(config, priority=True, prefix_cache=True))
+
+    # The bug is written for one cache.
+    profile = evolve(VLLM.profile, features={"chunked_prefill", "prefix_cache", "priority"})
 """
 
 

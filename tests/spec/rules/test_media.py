@@ -214,3 +214,14 @@ def test_an_encoding_outlasts_the_chunks_of_its_item(circumstances):
 @exercises("encode-once", no=[2, 5], yes=[3])
 def test_encode_once_needs_two_rows_that_meet_in_an_item(cut):
     return encoded_again(cut, cut, drops="")
+
+
+@clause("bounded-wait", "overtaken", legal=["started"], illegal=["waits too", "never came"])
+def test_plain_requests_may_pass_an_item_only_while_the_encoder_is_in_use(other):
+    rival = showing("z", 8, Y)
+    plain = [ask(name, max_tokens=1) for name in "bcdefgh"[: PATIENCE + 1]]
+    steps = [[prefill(each), say(each, 0, 1, "length")] for each in plain]
+    if other == "started":
+        steps.insert(0, batch(row(rival, 0, 6), encodes="y"))
+    requests = [ONE, *plain] if other == "never came" else [ONE, rival, *plain]
+    return run(requests, *steps, promises=["bounded-wait"])
