@@ -6,6 +6,7 @@ where its start-up check is on trial, and budgets are often whole blocks, where 
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import ClassVar
 
 from attrs import evolve
 
@@ -32,6 +33,8 @@ _LEAST_SPAN = 2
 
 class CacheSupport(Support):
     """A subclass says which cache its feature adds."""
+
+    specialised: ClassVar = True
 
     def draw_cache(self, choices: Choices, config: Config) -> Cache:
         raise NotImplementedError
@@ -66,7 +69,7 @@ class CacheSupport(Support):
         return "; ".join(f"in cache {at} {_told(each)}" for at, each in enumerate(row.caches))
 
     def _redraw(self, mutant: Mutant) -> None:
-        """Only where there are caches already, which keeps the others' mutants plain."""
+        """An earlier mutation may have taken the caches away."""
         config, choices = mutant.config, mutant.choices
         if config.caches:
             kept = [cache for cache in config.caches if not cache.features or choices.pick((0, 1))]

@@ -37,6 +37,7 @@ _CHUNKED = {Feature.MEDIA, Feature.CHUNKED_PREFILL}
 
 
 class _Media(Support):
+    specialised: ClassVar = True
     strains: ClassVar = {
         "encode-once": (
             Shape(pool=Room.AMPLE, budget=Room.TIGHT, on=_CHUNKED),
@@ -199,7 +200,6 @@ def _slipped(choices: Choices, items: Sequence[Item]) -> list[Item]:
 
 
 def _change_someones_items(mutant: Mutant) -> None:
-    """Only where there are items already, which keeps the others' mutants plain."""
     choices, place = mutant.choices, mutant.someone()
     request, known = mutant.requests[place], [i for each in mutant.requests for i in each.media]
     if request.media and choices.chance(_ODDS_OF_A_SLIP):

@@ -30,6 +30,7 @@ _SHARES_SLOW, _LONGEST_SHORT = (0.0, 0.0, 0.15, 0.4), 4
 
 class TransferSupport(Support):
     suspends_promises: ClassVar = True
+    specialised: ClassVar = True
 
     def odds(self, density: float) -> float:
         return _ODDS_OF_USE

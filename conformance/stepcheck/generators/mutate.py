@@ -43,9 +43,9 @@ _FIRST_EXTENSION_SERIAL = 600
 def mutate(target: Target, choices: Choices, scenario: Scenario, moment: Moment) -> Scenario:
     if len(scenario.requests) > _CROWD and choices.chance(_ODDS_OF_CROPPING):
         scenario, moment = _cropped(choices, scenario, moment)
-    mutations = [*_GENERAL]
+    mutations, used = [*_GENERAL], features_in(scenario)
     for feature, support in SUPPORT.items():
-        if target.has(feature):
+        if target.has(feature) and (feature in used or not support.specialised):
             mutations += support.mutations()
     chosen = [choices.weighted(mutations) for _ in range(choices.pick(_MUTATIONS_AT_ONCE))]
     return apply(target, choices, scenario, moment, chosen)

@@ -45,11 +45,13 @@ def generate(target: Target, choices: Choices, shape: Shape = ANY) -> Scenario:
 
 def regenerate(target: Target, choices: Choices, parent: Scenario) -> Scenario:
     """New sizes and requests, under the switches and options of a scenario that proved fruitful."""
-    on = features_in(parent.config)
+    used = features_in(parent)
+    specialised = {feature for feature, support in SUPPORT.items() if support.specialised}
+    on = features_in(parent.config) | (used & specialised)
     shape = Shape(
         load=choices.pick(_LOADS_TO_REDRAW_WITH),
         on=on,
-        off={switch.feature for switch in switches(Config)} - on,
+        off={*specialised, *(switch.feature for switch in switches(Config))} - on,
         config={"options": parent.config.options},
     )
     return generate(target, choices, shape)
@@ -64,7 +66,7 @@ def _features(target: Target, choices: Choices, shape: Shape, load: Load) -> Col
 
     def is_used(feature: Feature) -> bool:
         odds = load.feature_odds.get(feature, SUPPORT[feature].odds(density))
-        if SUPPORT[feature].suspends_promises and not target.profile.promises:
+        if SUPPORT[feature].is_the_point_of(target.profile):
             odds = _NEARLY_ALWAYS
         return feature in shape.on or choices.chance(odds)
 

@@ -18,6 +18,7 @@ from stepcheck.scenarios.mutant import Mutation
 from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.events import Action, Event, Notice
 from stepcheck_spec.ledger import Ledger
+from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Batch, Config, Feature, Request, Row, Step
 from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
@@ -59,6 +60,13 @@ class Support:
 
     suspends_promises: ClassVar[bool] = False
     """Then it is used seldom on an engine that makes any, and otherwise nearly always."""
+
+    specialised: ClassVar[bool] = False
+    """Most deployments lack it, so half of the guided search does too: see `search.lanes`."""
+
+    def is_the_point_of(self, profile: Profile) -> bool:
+        """Whether the engine is there to be checked with this feature."""
+        return self.suspends_promises and not profile.promises
 
     def odds(self, density: float) -> float:
         """How often to use the feature, in a scenario that uses about this share of them all."""

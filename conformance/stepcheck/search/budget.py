@@ -19,9 +19,9 @@ from stepcheck.generators.exhaustive import SCOPES
 from stepcheck.scenarios.choices import Choices
 from stepcheck.search import corpus
 from stepcheck.search.focus import Focus
-from stepcheck.search.guided import GuidedSearch
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Allowance, Job, Listener, Spent
+from stepcheck.search.lanes import Lanes
 from stepcheck.search.properties import search_rule
 from stepcheck.search.settings import Settings
 from stepcheck.search.totals import Exhausted, Totals
@@ -131,13 +131,13 @@ class Searches:
         settings = self.settings
         # Workers on other machines number their jobs alike, so a timed seed names the worker.
         choices = Choices(f"{settings.seed} {self.worker.name if settings.seconds else index}")
-        search = GuidedSearch(job, choices, self._focus)
+        search = Lanes(job, choices, self._focus)
         if settings.seconds and settings.corpus and not settings.focus:
             self._go_on_from_the_last_run(search, index, settings.seconds)
         while True:
             search.explore()
 
-    def _go_on_from_the_last_run(self, search: GuidedSearch, index: int, seconds: float) -> None:
+    def _go_on_from_the_last_run(self, search: Lanes, index: int, seconds: float) -> None:
         """Start from what the last timed run kept, and keep what this one reaches."""
         path = self.settings.kept_corpus / f"explorer-{index}.jsonl"
         replay_until = time.time() + seconds * _SHARE_FOR_THE_KEPT_CORPUS

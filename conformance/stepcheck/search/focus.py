@@ -28,6 +28,9 @@ class Focus:
     rules: frozenset[str] = frozenset()
     options: Mapping[str, tuple[Scalar, ...]] = FrozenDict()
     """Each with the values that it may take."""
+    without: frozenset[str] = frozenset()
+    one_of: tuple[str, ...] = ()
+    """These two part the features between the `lanes`. No flag sets them."""
 
     @classmethod
     def of(cls, words: Sequence[str], profile: Profile) -> "Focus":
@@ -51,14 +54,24 @@ class Focus:
 
     def aim(self, shape: Shape) -> Shape:
         on, options = shape.on | self.features, {**shape.options, **self.options}
-        return evolve(shape, on=on, off=shape.off - self.features, options=options)
+        return evolve(shape, on=on, off=(shape.off - self.features) | self.without, options=options)
 
     def strains(self, profile: Profile) -> dict[str, Sequence[Shape]]:
         """A named rule that has no shapes of its own is searched for in any."""
         strains = strains_for(profile)
         if self.rules:
             strains = {rule: strains.get(rule, [Shape()]) for rule in sorted(self.rules)}
-        return {rule: list(map(self.aim, shapes)) for rule, shapes in strains.items()}
+        aimed = {
+            rule: [self.aim(shape) for shape in shapes if self._suits(shape)]
+            for rule, shapes in strains.items()
+        }
+        return {rule: shapes for rule, shapes in aimed.items() if shapes}
+
+    def _suits(self, shape: Shape) -> bool:
+        return shape.on.isdisjoint(self.without) and not self.lacks_one(shape)
+
+    def lacks_one(self, shape: Shape) -> bool:
+        return bool(self.one_of) and shape.on.isdisjoint(self.one_of)
 
     def covers(self, scenario: Scenario) -> bool:
         """A mutation may have taken it out of focus."""

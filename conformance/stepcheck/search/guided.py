@@ -13,7 +13,7 @@ machine.
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
-from attrs import define
+from attrs import define, evolve
 
 from stepcheck.generators.follow_ups import preemptions, read_back
 from stepcheck.generators.mutate import mutate
@@ -39,7 +39,7 @@ _SHARES: Mapping[Load | None, int] = {
 _NEGLECTED_BELOW = 0.08
 """A rule is neglected while a smaller share of all scenarios has exercised it."""
 
-_STEPS_TO_START, _STEPS_PER_REQUEST = 10, 4
+STEPS_TO_START, _STEPS_PER_REQUEST = 10, 4
 """What building an engine, and taking a request, cost in steps."""
 _CHEAP = 100
 _MOST_TOKENS_IN_A_PARENT = 20_000
@@ -80,7 +80,7 @@ class GuidedSearch:
         self._choices = choices
         self._focus = focus
         self._strains = focus.strains(job.target.profile)
-        self._triples = Triples(job.target.profile)
+        self._triples = Triples(job.target.profile, focus.without)
         self._played = 0
         self._parents: dict[Situation, _Parent] = {}
         self._parents_by_transition: dict[int, list[_Parent]] = {}
@@ -145,7 +145,7 @@ class GuidedSearch:
         scenario = generate(self._job.target, self._choices, self._shape(load, rule))
         steps_before = self._job.totals.steps
         self.play(scenario)
-        work = _STEPS_TO_START + _cost(scenario, self._job.totals.steps - steps_before)
+        work = STEPS_TO_START + _cost(scenario, self._job.totals.steps - steps_before)
         self._spent[load] += work
         if rule:
             self._spent[rule] += work
@@ -159,6 +159,8 @@ class GuidedSearch:
         shape = Shape(load=load)
         if load in loads.SMALL and choices.chance(_ODDS_OF_A_RARE_TRIPLE):
             shape = self._triples.with_a_rare_one(shape, choices)
+        if self._focus.lacks_one(shape):
+            shape = evolve(shape, on=shape.on | {choices.pick(self._focus.one_of)})
         return self._focus.aim(shape)
 
     def _most_neglected_rule(self) -> str | None:

@@ -6,6 +6,7 @@ and then insists on one of the rarest.
 """
 
 from collections import Counter
+from collections.abc import Collection
 from itertools import combinations
 
 from attrs import evolve
@@ -25,10 +26,11 @@ _ODDS_OF_AN_OPTION = 0.3
 
 
 class Triples:
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, without: Collection[str]) -> None:
         usual = [each for each, support in SUPPORT.items() if support.odds(density=1) > 0]
         # A scenario shows the others in its fields.
-        self._features = [each for each in usual if each in profile.features - {Feature.OVERSIZE}]
+        allowed = profile.features - {Feature.OVERSIZE, *without}
+        self._features = [each for each in usual if each in allowed]
         self._options = {name: values for name, values in profile.options.items() if values[1:]}
         self._played: Counter[tuple[str, ...]] = Counter()
 
