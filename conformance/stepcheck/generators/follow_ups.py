@@ -72,13 +72,18 @@ def _set_rivals_on_the_focus(mutant: Mutant) -> None:
 
 
 def _send_the_focus_again(mutant: Mutant) -> None:
-    """With all the tokens that it could have had, so that every block it left is looked up."""
+    """With all the tokens that it could have had, so that every block it left is looked up.
+
+    With drafts it often decodes on, since its first row may then be the one to meet a limit.
+    """
     choices, focus = mutant.choices, mutant.requests[mutant.focus]
     answer = model.continuation(focus.namespace, focus.prompt, focus.max_tokens + 1, focus.media)
-    longest = max(1, mutant.engine.largest_request(mutant.config) - 1)
+    output = max(1, choices.pick((0, mutant.config.draft_tokens, mutant.config.draft_tokens + 1)))
+    longest = max(1, mutant.engine.largest_request(mutant.config) - output)
     arrives = mutant.moment.step + choices.between(1, 2)
     if mutant.engine.has(Feature.CACHE_RESET) and choices.chance(_ODDS_OF_A_RESET_FIRST):
         mutant.actions["cache_resets"].append(arrives)
         arrives += 1
     prompt = (focus.prompt + answer)[:longest]
-    mutant.requests.append(evolve(focus, prompt=prompt, max_tokens=1, arrives=arrives, aborts=None))
+    again = evolve(focus, prompt=prompt, max_tokens=output, arrives=arrives, aborts=None)
+    mutant.requests.append(again)
