@@ -28,16 +28,19 @@ from stepcheck.scenarios.shapes import Shape
 from stepcheck.search.focus import Focus
 from stepcheck.search.job import Job
 from stepcheck.search.triples import Triples
+from stepcheck_spec.records import Feature
 from stepcheck_spec.scenario import Scenario
 
-_SHARE_OF_NEGLECTED_RULES = 24
-"""Beside the shares of the loads. It goes to the shapes that strain a seldom exercised rule."""
+_SHARE_OF_THE_RULES = 60
+"""Beside the shares of the loads. It goes to the shapes that strain each rule."""
 _SHARES: Mapping[Load | None, int] = {
     **{load: load.share for load in (*loads.SMALL, *loads.LARGE)},
-    None: _SHARE_OF_NEGLECTED_RULES,
+    None: _SHARE_OF_THE_RULES,
 }
-_NEGLECTED_BELOW = 0.08
+_NEGLECTED_BELOW, _SHARES_IF_NEGLECTED = 0.08, 3
 """A rule is neglected while a smaller share of all scenarios has exercised it."""
+_ODDS_OF_A_BARE_SHAPE = 0.5
+"""With only the features that it names. Any other costs time, and may excuse the engine."""
 
 STEPS_TO_START, _STEPS_PER_REQUEST = 10, 4
 """What building an engine, and taking a request, cost in steps."""
@@ -91,7 +94,7 @@ class GuidedSearch:
         self._spent = Counter[Load | str | None](
             {load: _HEAD_START * load.share for load in loads.LARGE}
         )
-        """The work that has gone to fresh scenarios, for each load and each neglected rule."""
+        """The work that has gone to fresh scenarios, for each load and each rule."""
 
     def explore(self) -> None:
         """Play one more scenario, and perhaps follow it up."""
@@ -141,7 +144,7 @@ class GuidedSearch:
     def _play_a_fresh_one(self) -> None:
         """The load that is furthest behind its share of the work goes next."""
         load = min(_SHARES, key=lambda each: self._spent[each] / _SHARES[each])
-        rule = None if load else self._most_neglected_rule()
+        rule = None if load else self._rule_that_is_due()
         scenario = generate(self._job.target, self._choices, self._shape(load, rule))
         steps_before = self._job.totals.steps
         self.play(scenario)
@@ -155,7 +158,9 @@ class GuidedSearch:
         if not rule and self._focus.rules and self._strains:
             rule = choices.pick(list(self._strains))
         if rule:
-            return choices.pick(self._strains[rule])
+            shape = choices.pick(self._strains[rule])
+            is_bare = choices.chance(_ODDS_OF_A_BARE_SHAPE)
+            return evolve(shape, off=set(Feature) - shape.on) if is_bare else shape
         shape = Shape(load=load)
         if load in loads.SMALL and choices.chance(_ODDS_OF_A_RARE_TRIPLE):
             shape = self._triples.with_a_rare_one(shape, choices)
@@ -163,11 +168,14 @@ class GuidedSearch:
             shape = evolve(shape, on=shape.on | {choices.pick(self._focus.one_of)})
         return self._focus.aim(shape)
 
-    def _most_neglected_rule(self) -> str | None:
+    def _rule_that_is_due(self) -> str | None:
         totals = self._job.totals
-        enough = _NEGLECTED_BELOW * totals.scenarios
-        neglected = [rule for rule in self._strains if totals.exercised[rule] < enough]
-        return min(neglected, key=self._spent.__getitem__, default=None)
+
+        def spent_per_share(rule: str) -> float:
+            is_neglected = totals.exercised[rule] < _NEGLECTED_BELOW * totals.scenarios
+            return self._spent[rule] / (_SHARES_IF_NEGLECTED if is_neglected else 1)
+
+        return min(self._strains, key=spent_per_share, default=None)
 
     def _choose_a_parent(self) -> _Parent:
         """Two tournaments: for a rare transition, then for a rare and cheap situation with it."""

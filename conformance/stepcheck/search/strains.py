@@ -1,16 +1,16 @@
 """For each rule, the shapes of scenario in which it is hard to keep.
 
 A scenario in which a rule could not have failed says nothing about it. These shapes aim at each
-rule in turn. The rule's Hypothesis search draws from them, and so does the guided search when the
-rule is seldom exercised. A feature's rule has its shapes in that feature's module, and a project's
-own rule in its `strains`.
+rule in turn. The rule's Hypothesis search draws from them, and so does the guided search, the more
+if the rule is seldom exercised. A feature's rule has its shapes in that feature's module, and a
+project's own rule in its `strains`.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import cast
 
 from stepcheck.features.catalogue import SUPPORT
-from stepcheck.scenarios.loads import PATIENT, REPEATED, STREAM, TINY
+from stepcheck.scenarios.loads import ORDINARY, PATIENT, REPEATED, STREAM, TINY
 from stepcheck.scenarios.shapes import Room, Shape
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Feature
@@ -84,6 +84,7 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
     "exclusion-reason": (
         Shape(budget=TIGHT, pool=AMPLE),
         Shape(seats=TIGHT, pool=AMPLE),
+        Shape(seats=TIGHT, budget=TIGHT, pool=AMPLE, on=[Feature.CHUNKED_PREFILL]),
         Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE),
     ),
     # Anything goes, and then everything at once.
@@ -117,6 +118,8 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
     # One request preempts another in the middle of the running queue.
     "no-skipped-request": (
         Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY, Feature.OVERLAP]),
+        Shape(load=ORDINARY, pool=TIGHT, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY]),
+        Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY]),
         Shape(pool=TIGHT, seats=AMPLE),
     ),
     # Drafts are proposed after part of a prompt, or just before a preemption.
