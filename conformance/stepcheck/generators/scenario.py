@@ -26,7 +26,7 @@ ANY = Shape()
 
 _ODDS_OF_A_LARGE_LOAD = 0.06
 _NEARLY_ALWAYS = 0.9
-_DENSITIES = (0.25, 0.5, 0.75)
+_DENSITIES = (0.1, 0.25, 0.5, 0.75)
 """About which share of the features a scenario uses."""
 _LOADS_TO_REDRAW_WITH = (*loads.SMALL, loads.LARGE_AND_SMALL)
 

@@ -94,6 +94,35 @@ class _LargeAndSmall(_Contended):
         return _brief(stage.choices, prompt=stage.config.block_size + 1, max_tokens=4)
 
 
+class _Growing(_Few):
+    """Several short prompts that all get in, and then decode the pool dry, again and again."""
+
+    share = 14
+    feature_odds: Mapping[Feature, float] = {
+        Feature.PRIORITY: 0.6,
+        **dict.fromkeys((Feature.ABORT, Feature.STOP_TOKEN), _SELDOM),
+        **dict.fromkeys((Feature.DATA_PARALLEL, Feature.OVERSIZE), _SELDOM),
+    }
+    block_sizes = (1, 2, 3, 4, 4)
+    longest_tokens, longest_blocks = (8, 16), (3, 4)
+    crowds = (4, 6)
+    ample = Ample(pool=0.0, seats=0.9, budget=0.7)
+
+    def spare_blocks(self, choices: Choices, demand: int) -> int:
+        return choices.between(1, demand // 3)
+
+    def count(self, stage: Stage) -> tuple[int, int]:
+        return 3 + stage.config.ranks, 5 + stage.config.ranks
+
+    def paces(self, stage: Stage) -> Sequence[int]:
+        return 0, 1, 1, 2
+
+    def lengths(self, stage: Stage, index: int) -> Lengths | None:
+        choices, largest = stage.choices, stage.largest
+        prompt = choices.between(1, stage.config.block_size + 1)
+        return Lengths(prompt, choices.between(max(1, largest // 2), largest))
+
+
 class _Repeated(_Few):
     """Requests that come one after another, with prompts that repeat or nearly do."""
 
@@ -166,7 +195,7 @@ class _Large(Load):
 class _Patient(_Large):
     """A request that decodes for longer than `patience`, and newcomers with room to join it."""
 
-    share = 8
+    share = 11
     feature_odds: Mapping[Feature, float] = {
         Feature.STOP_TOKEN: 0.1,
         Feature.DRAFTS: _SELDOM,
@@ -200,7 +229,7 @@ class _Patient(_Large):
 class _Stream(_Large):
     """A few large requests among more than `patience` small ones that keep arriving."""
 
-    share = 6
+    share = 8
     feature_odds: Mapping[Feature, float] = {Feature.DATA_PARALLEL: _SELDOM, Feature.PRIORITY: 0.25}
     leaders = 3
     """So many come first, and are the ones that the stream could starve."""
@@ -226,7 +255,7 @@ class _Stream(_Large):
 class _Deep(_Large):
     """Prompts and outputs of hundreds of tokens, in hundreds of blocks."""
 
-    share = 4
+    share = 6
     feature_odds: Mapping[Feature, float] = {Feature.DATA_PARALLEL: 0.4}
     block_sizes = (1, 4, 16, 16, 32)
     sizes = (300, 300, 600, 1100)
@@ -268,7 +297,7 @@ class _Crowded(_Large):
 class _Wide(_Crowded):
     """Dozens of requests and rows at once."""
 
-    share = 6
+    share = 8
     crowds = (12, 20, 36, 36, 70, 70, 135, 270)
     """Each is a little past a power of two."""
     ample = Ample(pool=0.5, seats=0.8, budget=0.75)
@@ -285,7 +314,7 @@ class _Wide(_Crowded):
 class _Long(_Crowded):
     """More requests and steps than a byte can count."""
 
-    share = 7
+    share = 10
     ample = Ample(pool=0.2, seats=0.2, budget=0.3)
 
     def count(self, stage: Stage) -> tuple[int, int]:
@@ -305,7 +334,7 @@ class _SharedPrefix(_Crowded):
     strangers have come.
     """
 
-    share = 5
+    share = 8
     feature_odds: Mapping[Feature, float] = {
         Feature.PREFIX_CACHE: 1.0,
         Feature.NAMESPACE: 0.1,
@@ -375,9 +404,9 @@ def _at_least_two_chunks(choices: Choices, longest: int) -> int:
 
 
 TINY, CONTENDED, LARGE_AND_SMALL = _Tiny(), _Contended(), _LargeAndSmall()
-REPEATED, RETURNING, ORDINARY = _Repeated(), _Returning(), _Ordinary()
+GROWING, REPEATED, RETURNING, ORDINARY = _Growing(), _Repeated(), _Returning(), _Ordinary()
 PATIENT, STREAM, DEEP = _Patient(), _Stream(), _Deep()
 WIDE, LONG, SHARED_PREFIX = _Wide(), _Long(), _SharedPrefix()
 
-SMALL = (TINY, CONTENDED, LARGE_AND_SMALL, REPEATED, ORDINARY)
+SMALL = (TINY, CONTENDED, LARGE_AND_SMALL, GROWING, REPEATED, ORDINARY)
 LARGE = (PATIENT, STREAM, WIDE, SHARED_PREFIX, LONG, DEEP)

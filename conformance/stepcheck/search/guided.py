@@ -33,10 +33,8 @@ from stepcheck_spec.scenario import Scenario
 
 _SHARE_OF_THE_RULES = 60
 """Beside the shares of the loads. It goes to the shapes that strain each rule."""
-_SHARES: Mapping[Load | None, int] = {
-    **{load: load.share for load in (*loads.SMALL, *loads.LARGE)},
-    None: _SHARE_OF_THE_RULES,
-}
+_LARGE_WHEN_PLAIN, _LARGE_WHEN_SPECIALISED = 1.5, 0.3
+"""What size alone brings about is cheaper to reach in the plain lane, so that takes it over."""
 _NEGLECTED_BELOW, _SHARES_IF_NEGLECTED = 0.08, 3
 """A rule is neglected while a smaller share of all scenarios has exercised it."""
 _ODDS_OF_A_BARE_SHAPE = 0.5
@@ -84,6 +82,7 @@ class GuidedSearch:
         self._focus = focus
         self._strains = focus.strains(job.target.profile)
         self._triples = Triples(job.target.profile, focus.without)
+        self._shares = _shares(focus)
         self._played = 0
         self._parents: dict[Situation, _Parent] = {}
         self._parents_by_transition: dict[int, list[_Parent]] = {}
@@ -92,7 +91,7 @@ class GuidedSearch:
         """For each transition, how many scenarios have had it."""
         self._chances_to_follow_up: Counter[Hashable] = Counter()
         self._spent = Counter[Load | str | None](
-            {load: _HEAD_START * load.share for load in loads.LARGE}
+            {load: round(_HEAD_START * self._shares[load]) for load in loads.LARGE}
         )
         """The work that has gone to fresh scenarios, for each load and each rule."""
 
@@ -143,7 +142,7 @@ class GuidedSearch:
 
     def _play_a_fresh_one(self) -> None:
         """The load that is furthest behind its share of the work goes next."""
-        load = min(_SHARES, key=lambda each: self._spent[each] / _SHARES[each])
+        load = min(self._shares, key=lambda each: self._spent[each] / self._shares[each])
         rule = None if load else self._rule_that_is_due()
         scenario = generate(self._job.target, self._choices, self._shape(load, rule))
         steps_before = self._job.totals.steps
@@ -218,6 +217,16 @@ class GuidedSearch:
         parent.visits += 1
         if cost <= parent.cost + _SLACK:
             parent.scenario, parent.moment, parent.cost = scenario, moment, min(cost, parent.cost)
+
+
+def _shares(focus: Focus) -> dict[Load | None, float]:
+    """Of the work on fresh scenarios. None stands for the rules' shapes."""
+    large = _LARGE_WHEN_PLAIN if focus.without else _LARGE_WHEN_SPECIALISED if focus.one_of else 1
+    return {
+        **{load: load.share for load in loads.SMALL},
+        **{load: load.share * large for load in loads.LARGE},
+        None: _SHARE_OF_THE_RULES,
+    }
 
 
 def _cost(scenario: Scenario, steps: int) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from stepcheck.features.catalogue import SUPPORT
-from stepcheck.scenarios.loads import ORDINARY, PATIENT, REPEATED, STREAM, TINY
+from stepcheck.scenarios.loads import GROWING, PATIENT, REPEATED, STREAM, TINY
 from stepcheck.scenarios.shapes import Room, Shape
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Feature
@@ -32,6 +32,7 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
     "cache-capacity": (
         Shape(pool=TIGHT, seats=AMPLE),
         Shape(pool=TIGHT, budget=AMPLE, off=[Feature.PREFIX_CACHE]),
+        Shape(load=GROWING),
     ),
     # Requests end in every way and in every state: waiting, mid-prompt, preempted, in flight.
     "reclaim": (
@@ -117,9 +118,8 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
     "no-needless-row": (Shape(on=[Feature.OVERLAP]), Shape(on=[Feature.OVERLAP, Feature.DRAFTS])),
     # One request preempts another in the middle of the running queue.
     "no-skipped-request": (
-        Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY, Feature.OVERLAP]),
-        Shape(load=ORDINARY, pool=TIGHT, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY]),
-        Shape(pool=TIGHT, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY]),
+        Shape(load=GROWING, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY]),
+        Shape(load=GROWING, seats=AMPLE, budget=AMPLE, on=[Feature.PRIORITY, Feature.OVERLAP]),
         Shape(pool=TIGHT, seats=AMPLE),
     ),
     # Drafts are proposed after part of a prompt, or just before a preemption.
