@@ -34,15 +34,19 @@ _ODDS_OF_A_SLIP = 0.5
 """That a prompt's items differ from those of its kin, under the same tokens."""
 _MOST_ITEMS, _ODDS_OF_TWO_ITEMS = 6, 0.75
 _CHUNKED = {Feature.MEDIA, Feature.CHUNKED_PREFILL}
+_CUT_BY_THE_BUDGET = Shape(
+    load=loads.ORDINARY, pool=Room.AMPLE, seats=Room.AMPLE, budget=Room.TIGHT, on=_CHUNKED
+)
 
 
 class _Media(Support):
     specialised: ClassVar = True
     strains: ClassVar = {
         "encode-once": (
+            _CUT_BY_THE_BUDGET,
             Shape(pool=Room.AMPLE, budget=Room.TIGHT, on=_CHUNKED),
-            Shape(load=loads.CONTENDED, pool=Room.AMPLE, budget=Room.TIGHT, on=_CHUNKED),
         ),
+        "token-budget": (_CUT_BY_THE_BUDGET,),
         "draft-kv": (
             Shape(load=loads.REPEATED, budget=Room.TIGHT, on={*_CHUNKED, Feature.DRAFTER_CACHE}),
         ),
@@ -58,7 +62,8 @@ class _Media(Support):
         if choices.chance(_ODDS_OF_NO_LIMIT):
             return config
         budget = choices.smallish(1, config.max_model_len)
-        cache = choices.pick((budget, budget, budget + choices.between(1, budget)))
+        ample = 2 * max(budget, config.max_batch_tokens)  # Even if `fit` raises the budget to that.
+        cache = choices.pick((budget, budget, budget + choices.between(1, budget), ample))
         whole = choices.chance(_ODDS_OF_WHOLE_ITEMS)
         return evolve(config, encoder_budget=budget, encoder_cache=cache, whole_items=whole)
 

@@ -25,9 +25,9 @@ class _Ordinary(Load):
 class _Few(Load):
     """What the loads of a few requests have in common."""
 
-    block_sizes = _SMALL_BLOCKS
+    block_sizes: Sequence[int] = _SMALL_BLOCKS
     longest_tokens, longest_blocks = (5, 12), (3, 5)
-    crowds = (3,)
+    crowds: Sequence[int] = (3,)
 
 
 class _Tiny(_Few):

@@ -40,10 +40,11 @@ def _copies_on_write(config: Config) -> int:
 
 
 def _lookahead_blocks(config: Config) -> int:
+    """Twice the drafts, since the lookahead follows a row that may itself be padded with them."""
     if not any(cache.lookahead for cache in config.caches):
         return 0
     sizes = [cache.block_size or config.block_size for cache in config.caches]
-    return sum(-(-config.draft_tokens // size) for size in sizes)
+    return sum(-(-2 * config.draft_tokens // size) for size in sizes)
 
 
 _reserves_every_checkpoint = patching(
