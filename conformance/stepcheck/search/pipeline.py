@@ -199,7 +199,8 @@ def _stored_jobs(
 
 def _shrink_all(reducer: Reducer, totals: Totals, shared: SharedJobs, saved: SavedFailures) -> None:
     def reduce(finding: Finding) -> Finding:
-        return reducer.diagnosed(reducer.reproducer(finding))
+        smallest = reducer.reproducer(finding)
+        return smallest if reducer.harness.accepting else reducer.diagnosed(smallest)
 
     jobs = {
         f"shrink-{index}": partial(reduce, totals.findings[symptom])

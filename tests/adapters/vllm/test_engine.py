@@ -235,6 +235,7 @@ def test_each_defect_shows_on_the_releases_that_it_names_and_its_cure_mends_it(k
 
 CACHES_TOO_MUCH = """
 from attrs import evolve
+from stepcheck_spec.cache_records import CACHE_FEATURES
 from stepcheck_adapters.vllm import VLLM
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
@@ -258,7 +259,7 @@ class Mine(VLLM):
         return super().fit(evolve(config, priority=True, prefix_cache=True))
 
     # The bug is written for one cache.
-    profile = evolve(VLLM.profile, features={"chunked_prefill", "prefix_cache", "priority"})
+    profile = evolve(VLLM.profile, features=VLLM.profile.features - {*CACHE_FEATURES, "media"})
 """
 
 

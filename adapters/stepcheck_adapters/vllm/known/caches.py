@@ -39,11 +39,15 @@ def _copies_on_write(config: Config) -> int:
     return len(config.caches) if hits_within_a_block and _cached_states(config) else 0
 
 
-def _lookahead_blocks(config: Config) -> int:
-    """Twice the drafts, since the lookahead follows a row that may itself be padded with them."""
+def _lookahead_in_windows(config: Config) -> int:
     if not any(cache.lookahead for cache in config.caches):
         return 0
-    sizes = [cache.block_size or config.block_size for cache in config.caches]
+    sizes = [cache.block_size or config.block_size for cache in config.caches if cache.span]
+    return sum(-(-config.draft_tokens // size) for size in sizes)
+
+
+def _padding_and_lookahead(config: Config) -> int:
+    sizes = [cache.block_size or config.block_size for cache in config.caches if not cache.span]
     return sum(-(-2 * config.draft_tokens // size) for size in sizes)
 
 
@@ -124,9 +128,9 @@ KNOWN = (
         "progress",
         "start-up does not count the drafter's lookahead in a window",
         defect("vllm-0.35.0-smallest-pool-hang-eagle"),
-        lambda scenario: _lookahead_blocks(scenario.config) > 0,
+        lambda scenario: _lookahead_in_windows(scenario.config) > 0,
         matching=STALLED,
-        cure=demanding(_lookahead_blocks),
+        cure=demanding(_lookahead_in_windows, _padding_and_lookahead),
         releases=SINCE,
     ),
     Known(
