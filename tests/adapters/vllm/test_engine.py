@@ -228,9 +228,10 @@ def test_a_core_in_its_own_process_stops_at_the_second_end_of_sequence_token():
 
 @pytest.mark.parametrize("known", VLLM.profile.known, ids=lambda known: known.scenario.stem)
 def test_each_defect_shows_on_the_releases_that_it_names_and_its_cure_mends_it(known):
-    run = check(VLLM, Target("vllm", VLLM).adapt(scenario_file.load(known.scenario)))
-    is_named = is_in_release(known, origins_of(VLLM))
-    assert (run.known == known) == is_named
+    target = Target("vllm", VLLM)
+    scenario = target.adapt(scenario_file.load(known.scenario))
+    shows = not target.lacks(scenario) and check(VLLM, scenario).known == known
+    assert shows == is_in_release(known, origins_of(VLLM))
 
 
 CACHES_TOO_MUCH = """
@@ -267,7 +268,7 @@ class Mine(VLLM):
 def test_a_bug_of_a_subclass_does_not_hide_under_a_known_defect(tmp_path, flags):
     project = Project(tmp_path)
     project.write("mine.py", CACHES_TOO_MUCH)
-    status, output = project.suite("--stepcheck-scenarios=300", *flags)
+    status, output = project.suite("--stepcheck-scenarios=800", "--stepcheck-no-corpus", *flags)
     assert (status, project.with_verdict("fail")) == (1, {"kv-integrity"}), output
     assert all(cause["excused_by"] == "cure" for cause in project.report()["known"])
 
