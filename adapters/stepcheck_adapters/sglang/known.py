@@ -154,6 +154,24 @@ _caps_an_aborted_output = patching(
         "min(len(self.output_ids), self.sampling_params.max_new_tokens)",
     )
 )
+_PREFILLS = "self._get_new_batch_prefill_raw("
+_decodes_first_after_an_abort = patching(
+    Patch(
+        "sglang.srt.managers.scheduler:Scheduler.get_new_batch_prefill",
+        _PREFILLS,
+        f"(None, running_batch) if any(r.to_finish for r in running_batch.reqs) else {_PREFILLS}",
+    )
+)
+_swaps_after_every_checkpoint = patching(
+    Patch(
+        "sglang.srt.managers.scheduler_components.batch_result_processor:"
+        "SchedulerBatchResultProcessor._handle_finish_state_updated_req",
+        "preserve_previous=True,",
+        "preserve_previous=True, next_position=batch.req_to_token_pool"
+        ".get_mamba_ping_pong_other_idx(batch.mamba_track_buffer_indices[i]) "
+        "if lookahead and not known_mamba_boundary else None,",
+    )
+)
 _RELEASES = "sglang>=1.0.1"
 
 KNOWN = (
@@ -226,6 +244,22 @@ KNOWN = (
         defect("sglang-1.0.1-abort-reports-a-dummy-token"),
         _aborts_a_clipped_request,
         cure=_caps_an_aborted_output,
+        releases=_RELEASES,
+    ),
+    Known(
+        "reclaim",
+        "an aborted request keeps its memory until its next decode, which prefills put off",
+        defect("sglang-1.0.1-abort-waits-for-prefills"),
+        matching="after its abort",
+        cure=_decodes_first_after_an_abort,
+        releases=_RELEASES,
+    ),
+    Known(
+        "kv-integrity",
+        "after a checkpoint in a first decode, the next is written over it as the request stops",
+        defect("sglang-1.0.1-checkpoint-slot-reused"),
+        lambda scenario: bool(scenario.config.overlap) and _has_states(scenario),
+        cure=_swaps_after_every_checkpoint,
         releases=_RELEASES,
     ),
 )

@@ -132,13 +132,12 @@ class Worker:
         state = self._requests[row.request_id]
         state.computed = row.start + len(row.tokens) - row.num_drafts
         # The drafter proposes after part of a prompt too, and the scheduler must ignore that.
-        forward.drafts[row.request_id] = list(result.drafts)
+        state.drafts, forward.drafts[row.request_id] = result.drafts, list(result.drafts)
         if state.computed < len(state.tokens):
             forward.sampled[row.request_id] = []
             return
         state.tokens += result.tokens
         state.computed += len(result.tokens) - 1
-        state.drafts = result.drafts
         rejected = row.num_drafts + 1 - len(result.tokens)
         state.rejected_in_flight += rejected
         forward.rejections.append((state, rejected))

@@ -152,6 +152,12 @@ def _let_someone_run_on(mutant: Mutant) -> None:
     mutant.edit(place, max_tokens=max(1, min(room, _LONGEST_RUN_ON)), aborts=None, stop_token=None)
 
 
+def _finish_someone_about_now(mutant: Mutant) -> None:
+    """Its last token is then sampled, or in flight, while the rare thing happens."""
+    place = mutant.choices.below(len(mutant.requests))
+    mutant.edit(place, max_tokens=max(1, mutant.about_now() - mutant.requests[place].arrives))
+
+
 def _retime_someone(mutant: Mutant) -> None:
     place = mutant.choices.below(len(mutant.requests))
     request = mutant.requests[place]
@@ -205,6 +211,7 @@ _GENERAL: Sequence[tuple[Mutation, int]] = (
     (clear_the_stage, USUAL_WEIGHT),
     (_drop_someone, USUAL_WEIGHT),
     (_let_someone_run_on, USUAL_WEIGHT),
+    (_finish_someone_about_now, 2 * USUAL_WEIGHT),
     (_retime_someone, USUAL_WEIGHT),
     (_tighten_to_the_longest, USUAL_WEIGHT),
     (_choose_an_option, USUAL_WEIGHT),

@@ -123,7 +123,10 @@ _STRAINS: Mapping[str, Sequence[Shape]] = {
         Shape(pool=TIGHT, seats=AMPLE),
     ),
     # Drafts are proposed after part of a prompt, or just before a preemption.
-    "no-stale-drafts": (Shape(pool=TIGHT, on=[Feature.DRAFTS, Feature.CHUNKED_PREFILL]),),
+    "no-stale-drafts": (
+        Shape(pool=TIGHT, on=[Feature.DRAFTS, Feature.CHUNKED_PREFILL]),
+        Shape(load=GROWING, on=[Feature.DRAFTS, Feature.CHUNKED_PREFILL, Feature.OVERLAP]),
+    ),
     # There are blocks to spare at the end of the model's length.
     "table-width": (Shape(load=TINY, pool=AMPLE), Shape(load=TINY, on=[Feature.DRAFTS])),
     # A token is in flight at the abort.
