@@ -31,6 +31,7 @@ def _pads_a_lone_window(scenario: Scenario) -> bool:
 
 _PACKAGE = "transformers.generation.continuous_batching"
 _CLEAR = f"{_PACKAGE}.scheduler:Scheduler.clear_cancelled_requests"
+_OFFLOAD = f"{_PACKAGE}.offloading_manager:OffloadingManager.offload_requests"
 _CANCELS = "cancelled_states.append(state)"
 _RELEASES = "transformers>=5.27.1"
 
@@ -62,6 +63,25 @@ KNOWN = (
                 "sectors_needed = {}",
                 "self._cpu_pool.try_to_free_sectors(); sectors_needed = {}",
             )
+        ),
+        releases=_RELEASES,
+    ),
+    Known(
+        "no-crash",
+        "a lone request whose window is spread over sectors runs out of them, and is not reset",
+        defect("transformers-5.27.1-ring-over-two-sectors"),
+        lambda scenario: any(cache.block_size for cache in scenario.config.caches),
+        matching="No requests can be scheduled",
+        cure=patching(
+            Patch(
+                _OFFLOAD,
+                "num_active - len(offloaded) > 1",
+                "num_active - len(offloaded) > all(each.blocks_per_sector == 1 "
+                "for each in self.cache.cache_allocators.values())",
+            ),
+            Patch(
+                _OFFLOAD, "new_requests = True", "new_requests = bool(scheduler.active_requests)"
+            ),
         ),
         releases=_RELEASES,
     ),
