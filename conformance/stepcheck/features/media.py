@@ -17,7 +17,7 @@ from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.edits import with_request
 from stepcheck.scenarios.hooks import DrawRequest, Fields, Sketch, Support
 from stepcheck.scenarios.load import Stage
-from stepcheck.scenarios.mutant import Mutant, Mutation
+from stepcheck.scenarios.mutant import USUAL_WEIGHT, Mutant, Mutation
 from stepcheck.scenarios.prompts import PLACEHOLDER, with_placeholders
 from stepcheck.scenarios.shapes import Room, Shape
 from stepcheck_spec.events import Event, Ran
@@ -92,7 +92,11 @@ class _Media(Support):
         return draw
 
     def mutations(self) -> Sequence[tuple[Mutation, int]]:
-        return [(_change_someones_items, 2), (_nudge_the_encoder, 1), (_press_on_the_encoder, 2)]
+        return [
+            (_change_someones_items, 2 * USUAL_WEIGHT),
+            (_nudge_the_encoder, USUAL_WEIGHT),
+            (_press_on_the_encoder, 3 * USUAL_WEIGHT),
+        ]
 
     def mend(self, scenario: Scenario, oversize: bool) -> Scenario:
         """Other edits cut and replace prompts, and know nothing of items."""

@@ -19,7 +19,10 @@ _MOST_POOLS = 4
 
 class _Offload(TransferSupport):
     strains: ClassVar = {
-        "kv-integrity": (Shape(load=loads.RETURNING, pool=Room.TIGHT, on=Feature.OFFLOAD),)
+        "kv-integrity": (
+            Shape(load=loads.RETURNING, pool=Room.TIGHT, on=Feature.OFFLOAD),
+            Shape(load=loads.RETURNING, pool=Room.TIGHT, on={Feature.OFFLOAD, Feature.CACHE_RESET}),
+        )
     }
 
     def draw_beside_limits(self, choices: Choices, config: Config) -> Config:

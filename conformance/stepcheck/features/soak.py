@@ -20,6 +20,7 @@ from stepcheck_spec.scenario import Scenario, ScriptedRequest
 
 _WEIGHED_AFTER = (4, 40)
 """In plays of the script, its own included."""
+_WITH_OWN_BOOKS = (Feature.SLIDING_WINDOW, Feature.RECURRENT_STATE, Feature.MEDIA)
 
 
 class _Soak(Support):
@@ -27,6 +28,8 @@ class _Soak(Support):
         "no-growth": (
             Shape(load=loads.TINY, pool=Room.TIGHT, on={Feature.SOAK, Feature.ABORT}),
             Shape(load=loads.CONTENDED, on={Feature.SOAK, Feature.PREFIX_CACHE}),
+            # Each of these brings books of its own that an engine could forget to close.
+            Shape(load=loads.TINY, on={Feature.SOAK, Feature.PREFIX_CACHE, *_WITH_OWN_BOOKS}),
         )
     }
 
