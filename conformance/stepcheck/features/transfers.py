@@ -91,7 +91,8 @@ class TransferSupport(Support):
             turn = "transfer failed"
         else:
             return
-        yield from ((name, turn) for name in {*list(ledger.open)[:1], *list(ledger.open)[-1:]})
+        names = list(ledger.open)
+        yield from ((name, turn) for name in names[:1] + names[1:][-1:])
 
     def describe_notice(self, notice: Notice) -> str | None:
         match notice:

@@ -44,3 +44,13 @@ def test_the_share_of_specialised_scenarios(engine, least, most):
         while True:
             lanes.explore()
     assert least < harness.specialised_steps / harness.steps <= most
+
+
+def test_a_seed_gives_the_same_run_whatever_the_order_of_sets(project):
+    def run(hash_seed):
+        flags = "--engine=reference", "--stepcheck-scenarios=500", "--stepcheck-no-corpus"
+        status, output = project.run("pytest", "conformance", *flags, PYTHONHASHSEED=hash_seed)
+        assert status == 0, output
+        return project.report()["steps"], project.report()["rules"]
+
+    assert run("1") == run("2")
