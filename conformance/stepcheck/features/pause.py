@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from attrs import evolve
 
+from stepcheck.scenarios import loads
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.edits import step_of
 from stepcheck.scenarios.hooks import Call, Fields, Support
@@ -35,11 +36,17 @@ _MAY_PREEMPT = Feature.PREFIX_CACHE, Feature.PRIORITY
 class _Pause(Support):
     strains: ClassVar = {
         "pause": (
-            Shape(on=Feature.PAUSE),
             Shape(on={Feature.PAUSE, Feature.OVERLAP, Feature.CACHE_RESET, Feature.ABORT}),
             Shape(on={Feature.PAUSE, Feature.DATA_PARALLEL}),
             Shape(on=Feature.PAUSE, off=_MAY_PREEMPT, pool=Room.AMPLE),
             Shape(on={Feature.PAUSE, Feature.DATA_PARALLEL}, off=_MAY_PREEMPT, pool=Room.AMPLE),
+            # Long decodes, so that the ranks drain at different times.
+            Shape(
+                load=loads.GROWING,
+                on={Feature.PAUSE, Feature.DATA_PARALLEL},
+                off=_MAY_PREEMPT,
+                pool=Room.AMPLE,
+            ),
         )
     }
 
