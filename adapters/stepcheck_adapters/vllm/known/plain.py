@@ -88,6 +88,16 @@ _wakes_every_rank = patching(
         "True",
     )
 )
+_REMOVES, _GIVES_UP = "self.running.remove(preempted_req)", "# Cannot schedule this request."
+_goes_on_behind_a_victim = patching(
+    Patch(
+        SCHEDULE,
+        _REMOVES,
+        "req_index -= preempted_req not in scheduled_running_reqs "
+        f"and self.running.index(preempted_req) < req_index; {_REMOVES}",
+    ),
+    Patch(SCHEDULE, _GIVES_UP, "if request not in self.running: continue"),
+)
 _chunks_only_if_asked = patching(
     Patch(
         "vllm.config.scheduler:SchedulerConfig.verify_max_model_len",
@@ -185,5 +195,13 @@ KNOWN = (
         lambda scenario: scenario.config.ranks > 1,
         cure=_wakes_every_rank,
         releases="vllm>=0.27.1,<0.33",
+    ),
+    Known(
+        "no-skipped-request",
+        "a preemption by priority keeps a request behind the victim out of the step",
+        defect("vllm-0.27.1-preemption-skips-a-request"),
+        lambda scenario: scenario.config.priority,
+        cure=_goes_on_behind_a_victim,
+        releases="vllm==0.27.1",
     ),
 )
