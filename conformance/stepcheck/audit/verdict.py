@@ -49,10 +49,9 @@ def audit(trials: Trials, off_by_flag: Mapping[str, str], seconds: float, seed: 
     listed = live.for_this_release(target, target.profile.known)
     with Sandbox(target.engine) as sandbox, Comparisons(target) as comparisons:
         Harness(target, sandbox).smoke_test()
-        entries = [known for known in listed if trials.could_have(_scenario(known))]
         shown = [known for known in listed if live.shown(target, sandbox, known)]
         auditor = _Auditor(trials, Harness(target, sandbox, Excuses(target, shown, comparisons)))
-        suspects = [known for known in entries if known in shown]
+        suspects = [known for known in shown if trials.could_have(_scenario(known))]
         for known in suspects:
             if known not in auditor.found:
                 auditor.shows(known, trials.lifts(_scenario(known), _LIFTS), keep=True)

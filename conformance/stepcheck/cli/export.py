@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import click
-from attrs import evolve
 
 from stepcheck.cli.options import engine_options
 from stepcheck.engines.target import Target
@@ -16,6 +15,7 @@ from stepcheck.export import facts, issue, script
 from stepcheck.files.errors import InputError, printable
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.scenarios import scenario_file
+from stepcheck.scenarios.edits import with_config
 from stepcheck_spec.events import Event
 from stepcheck_spec.rules.base import Violation
 from stepcheck_spec.scenario import Scenario
@@ -53,10 +53,7 @@ def export(file: Path, engine: str, python: str | None, as_issue: bool) -> None:
         raise refusal(reason)
     if scenario.config.options.get(_LATE_ARRIVALS):
         options = {**scenario.config.options, _LATE_ARRIVALS: False}
-        scenario, code = (
-            evolve(scenario, config=evolve(scenario.config, options=options)),
-            violation.code,
-        )
+        scenario, code = with_config(scenario, options=options), violation.code
         violation, events = _trace(target, scenario)
         if not violation or violation.code != code:
             raise refusal(f"it needs the option {_LATE_ARRIVALS}")

@@ -1,9 +1,8 @@
 """A report that can be pasted into vLLM's tracker."""
 
-import re
-
 from stepcheck.export import settings
 from stepcheck.export.facts import BY_CLAUSE, IN_WORDS
+from stepcheck.files.fences import fenced
 from stepcheck_spec.cache_records import CacheKind
 from stepcheck_spec.records import Config
 from stepcheck_spec.rules.base import Violation
@@ -45,5 +44,4 @@ def write(
 
 
 def _fenced(language: str, text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return fenced(language, text.rstrip())

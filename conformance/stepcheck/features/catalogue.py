@@ -11,6 +11,7 @@ from stepcheck_spec.scenario import Scenario
 SUPPORT: dict[Feature, Support] = {
     feature: import_module(f"{__package__}.{feature}").SUPPORT for feature in Feature
 }
+SPECIALISED = frozenset(feature for feature, support in SUPPORT.items() if support.specialised)
 
 
 def mended(scenario: Scenario, oversize: bool) -> Scenario:

@@ -8,7 +8,7 @@ drawn, so that lengths lie on the boundaries that the engine really has.
 from collections.abc import Collection
 
 from stepcheck.engines.target import Target
-from stepcheck.features.catalogue import SUPPORT, mended
+from stepcheck.features.catalogue import SPECIALISED, SUPPORT, mended
 from stepcheck.generators.config import draw_config
 from stepcheck.generators.outsized import within_means
 from stepcheck.generators.requests import draw_requests, stage_for
@@ -45,13 +45,11 @@ def generate(target: Target, choices: Choices, shape: Shape = ANY) -> Scenario:
 
 def regenerate(target: Target, choices: Choices, parent: Scenario) -> Scenario:
     """New sizes and requests, under the switches and options of a scenario that proved fruitful."""
-    used = features_in(parent)
-    specialised = {feature for feature, support in SUPPORT.items() if support.specialised}
-    on = features_in(parent.config) | (used & specialised)
+    on = features_in(parent.config) | (features_in(parent) & SPECIALISED)
     shape = Shape(
         load=choices.pick(_LOADS_TO_REDRAW_WITH),
         on=on,
-        off={*specialised, *(switch.feature for switch in switches(Config))} - on,
+        off={*SPECIALISED, *(switch.feature for switch in switches(Config))} - on,
         config={"options": parent.config.options},
     )
     return generate(target, choices, shape)

@@ -1,9 +1,8 @@
 """summary.md: the verdicts and the new failures, for a CI job's page."""
 
-import re
-
 from stepcheck.explain.markdown import escape
 from stepcheck.files.errors import printable
+from stepcheck.files.fences import fenced
 from stepcheck.report.headline import headline
 from stepcheck.report.verdicts import Report, Verdict
 
@@ -12,7 +11,7 @@ def render(report: Report) -> str:
     failures = report.failures()
     lines = [f"## stepcheck: {_text(report.results.engine)} {headline(report)}", ""]
     for name, failure in failures.items():
-        lines += [f"### {name}", "", _verbatim(failure), ""]
+        lines += [f"### {name}", "", fenced("text", failure), ""]
     lines += ["| Rule | Verdict | Exercised | Remark |", "|---|---|---:|---|"]
     for rule, result in report.rules.items():
         if result.verdict is not Verdict.NOT_APPLICABLE:
@@ -24,8 +23,3 @@ def render(report: Report) -> str:
 def _text(text: str) -> str:
     """One line, in which nothing is markup."""
     return escape(printable(" ".join(text.split())))
-
-
-def _verbatim(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"

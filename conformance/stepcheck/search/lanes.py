@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 
 from attrs import evolve
 
-from stepcheck.features.catalogue import SUPPORT
+from stepcheck.features.catalogue import SPECIALISED, SUPPORT
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.edits import features_in
 from stepcheck.search.focus import Focus
@@ -58,4 +58,4 @@ def _specialised(profile: Profile) -> tuple[Feature, ...]:
     declared = [each for each in Feature if each in profile.features]
     if any(SUPPORT[each].is_the_point_of(profile) for each in declared):
         return ()
-    return tuple(each for each in declared if SUPPORT[each].specialised)
+    return tuple(each for each in declared if each in SPECIALISED)

@@ -113,7 +113,9 @@ class BoundedWait(Rule):
             for tracked in rank.open.values()
             if tracked.fits and tracked not in present and not self.run.may_wait(tracked)
         ]
-        self._contested_starts[rank.index] += len(started) if left_out else 0
+        if not left_out:
+            return
+        self._contested_starts[rank.index] += len(started)
         self.exercised |= self._contested_starts[rank.index] > self.run.patience
         with_items = [tracked for tracked in rank.open.values() if tracked.request.media]
         first = min(with_items, key=lambda each: (each.request.priority, each.serial), default=None)
