@@ -5,12 +5,14 @@ after an abort, with a result in flight, so a retry often comes at once.
 """
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from attrs import evolve
 
 from stepcheck.scenarios.hooks import DrawRequest, Support
 from stepcheck.scenarios.load import Stage
 from stepcheck.scenarios.mutant import Mutant, Mutation
+from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.records import Feature
 
 _ODDS_OF_USE = 0.08
@@ -21,6 +23,12 @@ _MUTATION_WEIGHT = 2
 
 
 class _IdReuse(Support):
+    strains: ClassVar = {
+        # The predecessor is aborted with a result in flight, or with a prompt half computed.
+        "output": (Shape(on={Feature.ID_REUSE, Feature.ABORT, Feature.OVERLAP}),),
+        "batch-shape": (Shape(on={Feature.ID_REUSE, Feature.ABORT, Feature.CHUNKED_PREFILL}),),
+    }
+
     def odds(self, density: float) -> float:
         return _ODDS_OF_USE
 
