@@ -13,7 +13,7 @@ from stepcheck.files import pyproject
 from stepcheck.scenarios.shapes import Shape
 from stepcheck_spec.engine import Engine
 from stepcheck_spec.errors import AdapterError, unknown
-from stepcheck_spec.features.catalogue import ACTIONS
+from stepcheck_spec.features.catalogue import ACTIONS, NOTICES
 from stepcheck_spec.profile import Profile
 from stepcheck_spec.records import Feature
 from stepcheck_spec.rules.catalogue import RULES
@@ -23,7 +23,7 @@ _RESERVED = {*RULES, "baseline", "evidence", "not-deterministic", "not-repeated"
 """An id names a test, and a file in the report's folder."""
 _HOOKS = {
     *(name for name in vars(Rule) if name.startswith("on_")),
-    *(f"on_{action.name}" for action in ACTIONS),
+    *(f"on_{event.name}" for event in (*ACTIONS, *NOTICES)),
 }
 
 

@@ -11,6 +11,7 @@ from examples.minimal_engine import MinimalEngine
 from stepcheck import AdapterError, Config, Rule, Scenario
 from stepcheck.engines.project_rules import held_to, listed_rules
 from stepcheck.run.runner import play
+from stepcheck_adapters.reference import Reference
 from stepcheck_spec.rules.own import Listed
 from stepcheck_spec.scenario import ScriptedRequest
 from tests.project import CHECKOUT
@@ -119,6 +120,20 @@ def test_a_rule_can_be_waived_and_can_have_a_search_of_its_own(project):
     assert project.run("stepcheck", *replay)[0] == 0
     status, output = project.run("stepcheck", "check", "run.jsonl")
     assert (status, "Broken but waived: rare" in output) == (0, True), output
+
+
+def test_a_rule_hears_of_transfers(project):
+    with_rules(
+        project,
+        Moved="""id, started = 'moved', False
+    def on_transfer_started(self, number, transfer, delay): self.started = True
+    def on_synced(self, rank, running): pass
+    def on_transfer_ended(self, number, ok): self.fail(f'it had started: {self.started}')""",
+    )
+    config = Config(8, 2, 2, 4, 8, prefix_cache=True, host_blocks=4)
+    scenario = Scenario(config, [ScriptedRequest("a", [7, 8, 9], 3)])
+    violation = play(held_to(Reference, listed_rules(project.root)), scenario).violation
+    assert (violation.rule, violation.message) == ("moved", "it had started: True")
 
 
 def test_the_engine_never_sees_that_exception():
