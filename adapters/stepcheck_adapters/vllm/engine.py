@@ -94,6 +94,8 @@ class VLLM(Engine):
         self._ids = front_end.Ids(executor)
         self._own_outputs: list[Output] = []
         """What the front end tells a client by itself."""
+        self._paused_at_once = False
+        """A rank has answered a pause without a turn. The client hears that before the next one."""
         self._lockstep = Lockstep(config.ranks, executor)
         self._coordinator: Coordinator | None = None
         with naming_the_hook(self):
@@ -205,6 +207,7 @@ class VLLM(Engine):
     def pause(self, mode: str) -> bool:
         for core in self._cores:
             core.begin_pause(mode)
+        self._paused_at_once = any(core.has_paused() for core in self._cores)
         return True
 
     @calling(RELEASE)
@@ -230,7 +233,9 @@ class VLLM(Engine):
         )
 
     def _turn(self) -> None:
-        self._lockstep.run([core.turn for core in self._cores])
+        if not self._paused_at_once:
+            self._lockstep.run([core.turn for core in self._cores])
+        self._paused_at_once = False
         if self._coordinator:
             self._coordinator.pass_a_step()
 

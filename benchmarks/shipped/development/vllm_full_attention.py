@@ -232,7 +232,7 @@ BUGS = (
             [ScriptedRequest("a", [5], 3, arrives=1)],
             pauses=[Pause(1)],
         ),
-        breaks=None,
+        breaks="pause",
     ),
     Bug(
         name="result-in-flight-outlives-a-preemption",
