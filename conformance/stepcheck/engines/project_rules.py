@@ -23,7 +23,8 @@ _RESERVED = {*RULES, "baseline", "evidence", "not-deterministic", "not-repeated"
 """An id names a test, and a file in the report's folder."""
 _HOOKS = {
     *(name for name in vars(Rule) if name.startswith("on_")),
-    *(f"on_{event.name}" for event in (*ACTIONS, *NOTICES)),
+    *(f"on_{action.name}" for action in ACTIONS),
+    *(f"on_{notice.name}" for notice in NOTICES),
 }
 
 

@@ -9,11 +9,11 @@ from attrs import evolve
 from stepcheck.engines.target import Target
 from stepcheck.failures.baseline import Baseline, Entry, digest, save
 from stepcheck.failures.findings import Finding
-from stepcheck.failures.traits import HAPPENINGS
 from stepcheck.run.real_model import is_mismatch
 from stepcheck.scenarios import scenario_file
 from stepcheck.scenarios.differences import config_changes
 from stepcheck.search.corpus import Stored, name_of
+from stepcheck.search.needs import needs_of
 from stepcheck.search.settings import Settings
 from stepcheck.search.totals import Totals
 from stepcheck_spec.rules.catalogue import CORE, applicable
@@ -32,7 +32,7 @@ def accept(
     folder, reason, samples = settings.baseline, settings.accept, totals.samples
     assert folder and reason
     added = [
-        (_entry(folder, reason, finding, totals.findings.common_traits[symptom]), finding)
+        (_entry(folder, reason, finding, needs_of(symptom, totals)), finding)
         for symptom, finding in sorted(totals.findings.items())
         if not is_mismatch(finding.violation)
     ]
@@ -80,14 +80,12 @@ def narrowed(target: Target, baseline: Baseline) -> list[str]:
     return list(changes.values())
 
 
-def _entry(folder: Path, reason: str, finding: Finding, common: frozenset[str]) -> Entry:
+def _entry(folder: Path, reason: str, finding: Finding, needs: frozenset[str]) -> Entry:
     rule = finding.violation.rule
     paths = (folder / f"{rule}-{serial}.json" for serial in count(1))
     path = next(path for path in paths if not path.exists() or _holds(path, finding.scenario))
     scenario_file.save(path, evolve(finding.scenario, note=finding.violation.message))
-    # What happened in those runs is left out: sooner or later a seed finds another way to the bug.
-    needs = (common & finding.traits) - HAPPENINGS.keys()
-    return Entry(rule, reason, path, symptom=finding.symptom, needs=frozenset(needs))
+    return Entry(rule, reason, path, symptom=finding.symptom, needs=needs)
 
 
 def _holds(path: Path, scenario: Scenario) -> bool:

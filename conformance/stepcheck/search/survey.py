@@ -1,12 +1,14 @@
 """Searches around the failures that are about to be accepted.
 
 One bug has several symptoms, and whichever the baseline lacks would be new to the next seed.
-The neighbours that conform make the closest near misses.
+So would a symptom be that also shows without a feature which its entry needs. The neighbours that
+conform make the closest near misses.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, count, cycle
+from typing import NamedTuple
 
 from attrs import evolve
 
@@ -20,28 +22,42 @@ from stepcheck.generators.simpler import FEW_REQUESTS, LIMITS
 from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.edits import features_in, with_config, with_request
 from stepcheck.scenarios.mutant import Moment
+from stepcheck.scenarios.shapes import Shape
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Allowance, Job, Spent
+from stepcheck.search.needs import needs_of
 from stepcheck.search.reproducer import Reducer
 from stepcheck.search.strains import strains_for
 from stepcheck.search.totals import Totals
+from stepcheck_spec.records import Feature
 from stepcheck_spec.scenario import Scenario
 
-_NEIGHBOURS, _STRAINED = 400, 300
+_NEIGHBOURS, _STRAINED, _WITHOUT_EACH_NEED = 400, 300, 150
 _ODDS_OF_RESHAPING = 0.3
+
+
+class _Probe(NamedTuple):
+    """A search in the shapes that strain some rules, with some features on and off."""
+
+    rule: str | None
+    """None for every rule."""
+    on: frozenset[str]
+    off: frozenset[str]
+    scenarios: int
 
 
 def survey(reducer: Reducer, totals: Totals, known: Sequence[Finding]) -> Totals:
     """Adds to totals whose findings are shrunk. Each further symptom is shrunk and surveyed too."""
     queue = [*known, *totals.findings.values()]
-    searched: set[frozenset[str]] = set()
+    searched: set[_Probe] = set()
     for finding in queue:
         job = Job(reducer.harness, Allowance(_NEIGHBOURS))
         with suppress(Spent):
             _walk_around(job, finding.scenario)
-        if (features := frozenset(features_in(finding.scenario))) not in searched:
-            searched.add(features)
-            job.totals.add(_strain_every_rule(reducer.harness, features))
+        for probe in _probes(finding, totals):
+            if probe not in searched:
+                searched.add(probe)
+                job.totals.add(_search(reducer.harness, probe))
         around = job.totals.findings
         for symptom, each in list(around.items()):
             if symptom in totals.findings:
@@ -49,17 +65,32 @@ def survey(reducer: Reducer, totals: Totals, known: Sequence[Finding]) -> Totals
             else:
                 around.replace(reducer.reproducer(each))
         queue += around.values()
+        job.totals.met.clear()  # These were sought for their likeness, and so show no frequency.
         totals.add(job.totals)
     return totals
 
 
-def _strain_every_rule(harness: Harness, features: frozenset[str]) -> Totals:
-    """With the features that a bug needs, since under other traffic it breaks other rules."""
-    job, choices = Job(harness, Allowance(_STRAINED)), Choices(0)
-    shapes = [each for own in strains_for(job.target.profile).values() for each in own]
+def _probes(finding: Finding, totals: Totals) -> Iterator[_Probe]:
+    """Under other traffic a bug breaks other rules, and it may do without what it seems to need."""
+    yield _Probe(None, frozenset(features_in(finding.scenario)), frozenset(), _STRAINED)
+    if finding.symptom in totals.findings:
+        needs = needs_of(finding.symptom, totals).intersection(Feature)
+        for need in sorted(needs):
+            rule = finding.violation.rule
+            yield _Probe(rule, needs - {need}, frozenset({need}), _WITHOUT_EACH_NEED)
+
+
+def _search(harness: Harness, probe: _Probe) -> Totals:
+    job, choices = Job(harness, Allowance(probe.scenarios)), Choices(0)
+    strains = strains_for(job.target.profile)
+    shapes = [
+        evolve(shape, on=shape.on | probe.on, off=(shape.off - probe.on) | probe.off)
+        for rule, own in strains.items()
+        for shape in own
+        if probe.rule in (None, rule) and shape.on.isdisjoint(probe.off)
+    ]
     with suppress(Spent):
-        for shape in cycle(shapes):
-            shape = evolve(shape, on=shape.on | features, off=shape.off - features)
+        for shape in cycle(shapes or [Shape(on=probe.on, off=probe.off)]):
             job.play(generate(job.target, choices, shape))
     return job.totals
 

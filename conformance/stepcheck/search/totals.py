@@ -12,7 +12,7 @@ from stepcheck.search.samples import Samples
 
 _SUMS = (
     *("scenarios", "generated", "cut", "swallowed", "unplayed", "steps", "pool_fillers"),
-    *("compared", "uncompared", "exercised", "broken", "excused"),
+    *("compared", "uncompared", "exercised", "broken", "excused", "met"),
 )
 
 
@@ -48,6 +48,8 @@ class Totals:
     """By the reason of a known defect, the failures of each symptom that it has excused."""
     findings: Findings = field(factory=Findings)
     """The new failures."""
+    met: Counter[Symptom] = field(factory=Counter)
+    """How many scenarios had each of them."""
     unrepeated: Findings = field(factory=Findings)
     """Those that did not happen again in a new process."""
     transitions: set[int] = field(factory=set)
@@ -73,6 +75,7 @@ class Totals:
         failures = [*played.new[:1], *(finding for _, finding in played.excused)]
         self.broken.update(outcome.waived | {each.violation.rule for each in failures})
         self.excused.update((known.reason, finding.symptom) for known, finding in played.excused)
+        self.met.update(finding.symptom for finding in played.new)
         if played.unrepeated:
             self.unrepeated.keep(played.unrepeated)
         for name in RANGED:
