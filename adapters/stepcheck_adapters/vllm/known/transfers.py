@@ -19,8 +19,10 @@ _TABLES_REMEMBERED = 64
 
 
 def _recomputes_a_failed_load(scenario: Scenario) -> bool:
+    """A pull also fails if it comes so late that the prefiller's lease has run out."""
+    may_be_late = scenario.config.prefill_ranks and scenario.transfer_delays
     policy = scenario.config.options.get("kv_load_failure_policy")
-    return policy == "recompute" and bool(scenario.transfer_failures)
+    return policy == "recompute" and bool(scenario.transfer_failures or may_be_late)
 
 
 def _pushes(scenario: Scenario) -> bool:
