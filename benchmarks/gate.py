@@ -1,6 +1,6 @@
 """Whether a gate with one accepted fault notices a second, and stays green while nothing changes.
 
-    python -m benchmarks.gate [--firsts N] [--seconds N] [--seeds N] [--scenarios N] [--jobs N]
+    python -m benchmarks.gate [--firsts N] [--partners N] [--seeds N] [--scenarios N] [--jobs N]
 
 Each first fault is accepted into a baseline. The gate then runs on the same engine with other
 seeds, and on that engine with each second fault added. The faults are drawn with a fixed seed from
@@ -119,7 +119,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("faults", nargs="*", help="first faults, in place of drawn ones")
     parser.add_argument("--firsts", type=int, default=8)
-    parser.add_argument("--seconds", type=int, default=16, help="second faults for each first")
+    parser.add_argument("--partners", type=int, default=16, help="second faults for each first")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--scenarios", type=int, default=DEFAULT_SCENARIOS)
     parser.add_argument("--draw", type=int, default=0, help="seeds the choice of first faults")
@@ -127,7 +127,7 @@ def main() -> None:
     arguments = parser.parse_args()
     count = arguments.scenarios
     with TemporaryDirectory() as folder, get_context("fork").Pool(arguments.jobs) as pool:
-        names = list(FAULTS) if arguments.seconds or not arguments.faults else []
+        names = list(FAULTS) if arguments.partners or not arguments.faults else []
         found = pool.map(partial(is_found_alone, count), names, chunksize=1)
         alone = [name for name, is_found in zip(names, found, strict=True) if is_found]
         print(f"{len(alone)} of {len(names)} faults are found alone", flush=True)
@@ -138,7 +138,7 @@ def main() -> None:
             if refusal:
                 print(f"{first} is still red once accepted, and is left out: {refusal}")
                 continue
-            seconds = list(partners(FAULTS[first], alone))[: arguments.seconds]
+            seconds = list(partners(FAULTS[first], alone))[: arguments.partners]
             trials += [Trial(first, second, 0) for second in seconds]
             trials += [Trial(first, None, seed) for seed in range(1, 1 + arguments.seeds)]
         results = {}
