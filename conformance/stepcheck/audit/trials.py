@@ -1,9 +1,9 @@
 """Plays scenarios under a deployment's own limits.
 
 Scenarios are drawn or stored at toy sizes, and then lifted. The switches, the block, the budget and
-the seats are the line's. So is the pool, if the line gives it. Otherwise a smaller pool stands for
-a larger one that other traffic has filled, but it is never so small that it barely holds the
-longest request, unless the line asks for that.
+the seats are the line's. A smaller pool stands for a larger one that other traffic has filled, but
+it is never so small that it barely holds the longest request, unless the line asks for that. If the
+line gives its pool, that is tried too, and it alone if the seats could never fill it.
 """
 
 from collections.abc import Iterator
@@ -29,6 +29,7 @@ _NO_MATTER = {Feature.CHUNKED_PREFILL}
 """A stored scenario may have this on only so that its budget can be small."""
 _SMALL_SIZES = (2, 3, 4)
 _MOST_TOKENS = 600_000
+_ODDS_OF_THE_WHOLE_POOL = 0.3
 
 
 @frozen
@@ -81,17 +82,28 @@ class Trials:
         guess = lifted(small, line, choices)
         if not self._could_be_sent(guess):
             return None
-        limits = line if deployment.has_a_known_pool else self._with_a_pool(guess.config)
+        limits = self._with_a_pool(guess.config)
+        if deployment.has_a_known_pool and (
+            choices.chance(_ODDS_OF_THE_WHOLE_POOL) or not self._could_be_left(limits, guess)
+        ):
+            limits = line
         config = evolve(line, num_blocks=limits.num_blocks, max_model_len=limits.max_model_len)
         guess = self.target.adapt(
             evolve(guess, config=evolve(config, host_blocks=guess.config.host_blocks)),
-            oversize=False,
+            oversize=self.target.has_oversize(small),
         )
         return guess if guess.config.max_batch_tokens == line.max_batch_tokens else None
 
     def _could_be_sent(self, guess: Scenario) -> bool:
         sizes = [len(each.prompt) + each.max_tokens for each in guess.requests]
         return max(sizes) <= self.deployment.config.max_model_len and sum(sizes) <= _MOST_TOKENS
+
+    def _could_be_left(self, free: Config, guess: Scenario) -> bool:
+        """Whether requests in the other seats could hold the rest of the line's pool."""
+        line = self.deployment.config
+        others = max(0, line.max_batch_requests - len(guess.requests))
+        held = line.num_blocks - free.num_blocks
+        return 0 <= held <= others * (line.max_model_len // line.block_size)
 
     def _with_a_pool(self, guess: Config) -> Config:
         """Only with several caches or a connector can a request need more than start-up counts."""
@@ -101,7 +113,8 @@ class Trials:
             num_blocks=guess.num_blocks,
             max_model_len=min(guess.max_model_len, line.max_model_len),
         )
-        if self.deployment.fills_its_pool or not (line.caches or line.moves_kv):
+        is_the_whole_pool = self.deployment.fills_its_pool and not self.deployment.has_a_known_pool
+        if is_the_whole_pool or not (line.caches or line.moves_kv):
             return config
         least = self.target.fit(evolve(config, num_blocks=1)).num_blocks if line.caches else 0
         least = max(least, -(-config.max_model_len // line.block_size))

@@ -1,7 +1,7 @@
 """Finds which defects a deployment has, and for each what decides it and what avoids it."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from attrs import frozen
@@ -11,12 +11,14 @@ from stepcheck.explain.story import describe_request
 from stepcheck.failures.findings import Finding
 from stepcheck.run.sandbox import Sandbox
 from stepcheck.scenarios import scenario_file
+from stepcheck.scenarios.edits import features_in
 from stepcheck.search import live
 from stepcheck.search.comparisons import Comparisons
 from stepcheck.search.diagnosis import BRIEFLY, deciding_settings
 from stepcheck.search.excuses import Excuses
 from stepcheck.search.harness import Harness
 from stepcheck_spec.profile import Known
+from stepcheck_spec.rules.base import count
 from stepcheck_spec.scenario import Scenario
 
 _LIFTS, _SECONDS_FOR_EACH = 120, 15
@@ -67,6 +69,17 @@ def _scenario(known: Known) -> Scenario:
     return scenario_file.load(Path(known.scenario))
 
 
+def _traffic(scenario: Scenario) -> Iterator[str]:
+    for request in scenario.requests[:_MOST_REQUESTS_TOLD]:
+        aborted = f", aborted at step {request.aborts}" * (request.aborts is not None)
+        yield f"at step {request.arrives}, {describe_request(request, scenario.config)}{aborted}"
+    if scenario.transfer_failures:
+        yield "with a transfer that fails"
+    if scenario.transfer_delays:
+        yield f"with a transfer that takes {count(max(scenario.transfer_delays), 'step')}"
+    yield f"with {scenario.config.num_blocks:,} blocks free"
+
+
 class _Auditor:
     def __init__(self, trials: Trials, harness: Harness) -> None:
         self.found: dict[Known | str, Finding] = {}
@@ -105,14 +118,12 @@ class _Auditor:
         cures = (name for name in off_by_flag if name in deciding and self._avoids(name, cause))
         avoided_by = next((off_by_flag[name] for name in cures), None)
         flags = trials.deployment.flags
-        requests = scenario.requests[:_MOST_REQUESTS_TOLD]
         return Defect(
             Path(cause.scenario).stem if isinstance(cause, Known) else None,
             finding.violation.rule,
             cause.reason if isinstance(cause, Known) else finding.violation.message,
             [*dict.fromkeys(flags[name] for name in deciding if name in flags)],
-            [f"at step {r.arrives}, {describe_request(r, scenario.config)}" for r in requests]
-            + [f"with {scenario.config.num_blocks:,} blocks free"],
+            list(_traffic(scenario)),
             avoided_by,
             scenario,
         )
@@ -121,9 +132,10 @@ class _Auditor:
         """That one scenario passes is not enough, since other traffic might set it off."""
         if not isinstance(cause, Known):
             return True
-        return not self.shows(
-            cause, self._trials.switched_off(setting).lifts(_scenario(cause), _LIFTS)
-        )
+        stored = _scenario(cause)
+        if setting not in {*features_in(stored), *stored.config.options}:
+            return False  # It is known to show without.
+        return not self.shows(cause, self._trials.switched_off(setting).lifts(stored, _LIFTS))
 
     def _causes(self, scenario: Scenario) -> dict[Known | str, Finding]:
         self.played += 1

@@ -88,6 +88,8 @@ def model(config: Config) -> dict[str, Any]:
 def flags(config: Config) -> list[str]:
     """For `vllm serve`."""
     settings = {"max_model_len": config.max_model_len} | scheduler(config) | cache(config)
+    if config.encoder_cache not in (0, config.max_batch_tokens):
+        settings["encoder_cache_size"] = config.encoder_cache
     if config.whole_items:
         settings["disable_chunked_mm_input"] = True
     if config.draft_tokens:

@@ -29,6 +29,9 @@ MODELS = {
     "hybrid": LLAMA | {"model_type": "nemotron_h", "hybrid_override_pattern": "M*M"},
     "experts": LLAMA | {"num_local_experts": 8},
     "whisper": {"model_type": "whisper", "is_encoder_decoder": True},
+    "bert": {"architectures": ["BertModel"]},
+    "glm": LLAMA | {"architectures": ["ChatGLMModel"]},
+    "llava": LLAMA | {"vision_config": {}},
     "listed": [],
 }
 BUDGET = "--max-num-batched-tokens 4096"
@@ -72,6 +75,38 @@ def test_priority_with_a_threshold_is_affected_at_the_line_s_own_sizes():
     assert play(VLLM, scenario).violation.rule == "kv-integrity"
 
 
+@pytest.mark.parametrize(("seats", "status"), [(256, 1), (3, 0)])
+def test_a_large_pool_counts_as_full_if_the_seats_can_fill_it(seats, status):
+    flags = "--scheduling-policy priority --long-prefill-token-threshold 1024"
+    pool = f"--num-gpu-blocks-override 20000 --max-num-seqs {seats}"
+    result = audit(f"vllm serve llama {BUDGET} {flags} {pool}")
+    assert result.exit_code == status, result.output
+
+
+def test_an_item_that_only_the_front_end_accepts_is_tried():
+    result = audit("vllm serve llava --max-num-batched-tokens 512 --encoder-cache-size 4096")
+    assert "item-over-budget-stall" in result.output
+    assert "--encoder-cache-size 4096" in result.output
+
+
+def test_no_flag_is_said_to_avoid_a_defect_that_shows_without_it():
+    push = '{"kv_connector":"NixlPushConnector","kv_role":"kv_consumer"}'
+    result = audit(f"vllm serve llama --max-model-len 2048 --kv-transfer-config {push}", "--json")
+    defects = {each["name"]: each for each in json.loads(result.stdout)["defects"]}
+    leak = defects["vllm-0.35.0-push-abort-leak"]
+    assert leak["avoided_by"] is None
+    assert "aborted at step" in leak["traffic"][0]
+
+
+def test_a_multi_connector_stands_for_its_parts():
+    parts = [{"kv_connector": name} for name in ("NixlConnector", "OffloadingConnector", "Theirs")]
+    multi = {"kv_connector": "MultiConnector", "kv_role": "kv_both"}
+    multi["kv_connector_extra_config"] = {"connectors": parts}
+    line = read(f"llama --kv-transfer-config {json.dumps(multi, separators=(',', ':'))}")
+    assert (line.engine, line.unchecked) == ("vllm-nixl", ("--kv-transfer-config: Theirs",))
+    assert line.config.prefill_ranks and line.config.host_blocks
+
+
 def test_the_model_decides_as_well_as_the_flags():
     line = f"--speculative-config {NGRAM} --no-enable-prefix-caching"
     result = audit(f"vllm serve hybrid {line}")
@@ -86,6 +121,7 @@ def test_the_model_decides_as_well_as_the_flags():
     [
         ("llama", []),
         ("qwen", []),
+        ("glm", []),
         ("mistral", ["window"]),
         ("mistral --disable-sliding-window", []),
         ("gemma", ["full", "window"]),
@@ -99,6 +135,8 @@ def test_the_caches_are_the_model_s(line, kinds):
 def test_flags_become_features():
     assert "media" in read("gemma").features
     assert "media" not in read("gemma --language-model-only").features
+    assert "media" not in read('llava --limit-mm-per-prompt {"image":0}').features
+    assert "media" in read('llava --limit-mm-per-prompt {"audio":0}').features
     assert [read(f"{name} -dp 4").config.ranks for name in ("llama", "experts")] == [1, 2]
     assert read("llama --num-gpu-blocks-override 5000").config.num_blocks == 4999
     assert read("llama --kv-offloading-size 8").engine == "vllm-offload"
@@ -117,6 +155,7 @@ def test_flags_become_features():
         ("vllm serve listed", "not a JSON object"),
         ("vllm serve whisper", "not covered"),
         ("vllm serve llama --runner pooling", "pooling"),
+        ("vllm serve bert", "pooling"),
         ("vllm serve llama --scheduler-cls my.Scheduler", "plug-in"),
         ("vllm serve llama --num-gpu-blocks-override 8", "would not start"),
     ],

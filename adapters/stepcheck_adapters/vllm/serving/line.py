@@ -125,7 +125,7 @@ class _Reader:
     def deployment(self) -> Deployment:
         line = self._line
         config = self._with_media(self._with_caches(self._with_drafts(self._limits())))
-        engine, config = self._with_a_connector(config)
+        engine, config = self._with_connectors(config)
         features = {Feature.ABORT, Feature.STOP_TOKEN, Feature.NAMESPACE}
         features |= {Feature.MEDIA} if config.encoder_budget else set()
         if not line.num_gpu_blocks_override:
@@ -233,37 +233,52 @@ class _Reader:
 
     def _with_media(self, config: Config) -> Config:
         line, budget = self._line, config.max_batch_tokens
-        if not self._model.has_media or line.language_model_only:
+        limits = line.limit_mm_per_prompt or {}
+        banned = {name for name, limit in limits.items() if limit in (0, {"count": 0})}
+        if not self._model.modalities - banned or line.language_model_only:
             return config
         self._flags[Feature.MEDIA] = "images or sound" + ", with --disable-chunked-mm-input" * bool(
             line.disable_chunked_mm_input
         )
-        self._assumed.append("no item is larger than the token budget")
+        self._assumed.append("the encoder's budget is the token budget, as for moderate items")
         room, whole = line.encoder_cache_size or budget, bool(line.disable_chunked_mm_input)
+        if room > budget:
+            self._flags[Feature.MEDIA] += f", with --encoder-cache-size {room}"
         return evolve(config, encoder_budget=budget, encoder_cache=room, whole_items=whole)
 
-    def _with_a_connector(self, config: Config) -> tuple[str, Config]:
+    def _with_connectors(self, config: Config) -> tuple[str, Config]:
+        engine, given = "vllm", self._line.kv_transfer_config
+        for name, extra in self._connectors():
+            if name not in _CONNECTORS or config.caches or (config.ranks > 1 and engine == "vllm"):
+                beside = " beside this model's caches or ranks" * (name in _CONNECTORS)
+                self._unchecked.append(f"--kv-transfer-config: {name}{beside}")
+                continue
+            own, options = _CONNECTORS[name]
+            if given and given.kv_load_failure_policy != "fail":
+                extra["kv_load_failure_policy"] = given.kv_load_failure_policy
+            feature = Feature.DISAGGREGATION if own == "vllm-nixl" else Feature.OFFLOAD
+            self._flags |= dict.fromkeys((feature, *options), f"--kv-transfer-config ({name})")
+            self._flags |= {each: f"--kv-transfer-config ({each})" for each in extra}
+            scalars = {key: it for key, it in extra.items() if not isinstance(it, dict | list)}
+            config = evolve(config, options={**config.options, **options, **scalars})
+            if own == "vllm-nixl":
+                config = evolve(config, ranks=2, prefill_ranks=1)
+            else:
+                config = evolve(config, host_blocks=config.num_blocks)
+            engine = "vllm-nixl" if config.prefill_ranks else own
+        return engine, config
+
+    def _connectors(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each one's name and settings. MultiConnector stands for its parts."""
         line, given = self._line, self._line.kv_transfer_config
         name = given.kv_connector if given else None
+        extra = dict(given.kv_connector_extra_config) if given else {}
         if line.kv_offloading_size:
             is_native = line.kv_offloading_backend == "native"
             name = "OffloadingConnector" if is_native else line.kv_offloading_backend
-        if not name:
-            return "vllm", config
-        if name not in _CONNECTORS or config.caches or config.ranks > 1:
-            beside = " beside this model's caches or ranks" * (name in _CONNECTORS)
-            self._unchecked.append(f"--kv-transfer-config: {name}{beside}")
-            return "vllm", config
-        engine, options = _CONNECTORS[name]
-        extra = dict(given.kv_connector_extra_config) if given else {}
-        if given and given.kv_load_failure_policy != "fail":
-            extra["kv_load_failure_policy"] = given.kv_load_failure_policy
-        for setting in (Feature.OFFLOAD, Feature.DISAGGREGATION, *options, *extra):
-            self._flags[setting] = (
-                f"--kv-transfer-config ({name if setting not in extra else setting})"
-            )
-        scalars = {key: each for key, each in extra.items() if not isinstance(each, dict | list)}
-        config = evolve(config, options={**config.options, **options, **scalars})
-        if engine == "vllm-nixl":
-            return engine, evolve(config, ranks=2, prefill_ranks=1)
-        return engine, evolve(config, host_blocks=config.num_blocks)
+        if name == "MultiConnector":
+            return [
+                (str(part.get("kv_connector")), dict(part.get("kv_connector_extra_config", {})))
+                for part in extra.get("connectors", ())
+            ]
+        return [(name, extra)] if name else []

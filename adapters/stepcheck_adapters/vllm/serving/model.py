@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vllm.config.model import try_match_architecture_defaults
+from vllm.model_executor.models import registry
+
 from stepcheck_spec.cache_records import Cache, CacheKind
 
 _STATE_KEYS = (
@@ -18,11 +21,13 @@ _ALTERNATING = {"gemma2", "gemma3_text", "cohere2"}
 """These have full layers between their windows, whether or not they list their layers."""
 _EXPERT_KEYS = ("num_local_experts", "num_experts", "n_routed_experts")
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_MODALITIES = {"vision_": "image", "video_": "video", "audio_": "audio"}
+"""By how a key of the config begins."""
 
 
 class Model(NamedTuple):
     caches: tuple[Cache, ...]
-    has_media: bool
+    modalities: frozenset[str]
     has_experts: bool
     length: int | None
     stop_tokens: int
@@ -37,14 +42,26 @@ def read_model(arguments: Namespace) -> Model:
         raise ValueError("the model has an encoder and cross-attention, which are not covered")
     if not (whole.get("architectures") or whole.get("model_type")):
         raise ValueError("its config.json names no architecture")
+    if arguments.runner == "auto" and any(map(_pools, whole.get("architectures") or ())):
+        raise ValueError("its architecture is that of a pooling model, and those are not covered")
     stops = text.get("eos_token_id")
     return Model(
         _caches(text, windows=not arguments.disable_sliding_window),
-        has_media=any(key.startswith(("vision_", "audio_")) for key in whole),
+        modalities=frozenset(
+            name for key in whole for start, name in _MODALITIES.items() if key.startswith(start)
+        ),
         has_experts=any(text.get(key) for key in _EXPERT_KEYS),
         length=next((int(text[key]) for key in _LENGTH_KEYS if text.get(key)), None),
         stop_tokens=len(stops) if isinstance(stops, list) else 1,
     )
+
+
+def _pools(architecture: str) -> bool:
+    """As vLLM decides it, short of importing the model's code."""
+    if architecture in registry._TEXT_GENERATION_MODELS | registry._MULTIMODAL_MODELS:
+        return False
+    match = try_match_architecture_defaults(architecture)
+    return bool(match and match[1][0] == "pooling")
 
 
 def _config_json(arguments: Namespace) -> dict[str, Any]:
