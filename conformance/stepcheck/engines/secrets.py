@@ -1,8 +1,8 @@
 """Keeps the secrets in an `exec:` command out of reports, which CI uploads.
 
 Nothing marks a secret, so this errs on the safe side. It masks the value of every environment
-variable that the command sets, of every flag whose name suggests a secret, and a URL's password.
-Small numbers, `true`, `false` and search paths stay.
+variable that the command sets, of every flag, header or query parameter whose name suggests a
+secret, and a URL's password. Small numbers, `true`, `false` and search paths stay.
 """
 
 import re
@@ -13,9 +13,11 @@ from itertools import pairwise
 MASK = "***"
 
 _TELLING = r"[\w-]*(?:key|token|secret|pass|credential|auth)[\w-]*"
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.+)", re.DOTALL)
+_ASSIGNMENT = re.compile(r"(?:--env=|-e)?([A-Za-z_]\w*)=(.+)", re.DOTALL)
 _WITHIN_A_WORD = (
-    re.compile(rf"(?i)(?:^|\s)(?:{_TELLING}=|-{_TELLING}\s+)(\S+)"),
+    re.compile(rf"(?i)(?:^|[\s=])(?:{_TELLING}=|-{_TELLING}\s+)(\S+)"),
+    re.compile(rf"(?i)(?:^|[\s=]){_TELLING}:\s+(?:(?:basic|bearer)\s+)?(\S+)"),
+    re.compile(rf"(?i)[?&]{_TELLING}=([^\s&]+)"),
     re.compile(r"(?i)\bbearer\s+(\S+)"),
     re.compile(r"://(?:[^/:@\s]*:)?([^/@\s]+)@"),
 )
@@ -28,7 +30,7 @@ def masked(name: str, all_variables: bool = True) -> str:
     words = _words(name)
     if not (secrets := _secrets(words, all_variables)):
         return name
-    whole = re.compile(rf"(?<![^=:/\s])(?:{_any_of(secrets)})(?![^@\s])")
+    whole = re.compile(rf"(?<![^=:/\s])(?:{_any_of(secrets)})(?![^@&\s])")
     return "exec:" + shlex.join(whole.sub(MASK, word) for word in words)
 
 

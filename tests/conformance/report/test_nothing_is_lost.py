@@ -169,6 +169,11 @@ def test_ctrl_c_says_what_was_found_and_saved(project, flags):
         ("./engine --hf-token=s3cr3t", "./engine '--hf-token=***'"),
         ("./engine https://me:s3cr3t@host/x", "./engine 'https://me:***@host/x'"),
         ("sh -c 'cd x && TOKEN=s3cr3t ./engine'", "sh -c 'cd x && TOKEN=*** ./engine'"),
+        ("docker run --env=NOTE=s3cr3t image", "docker run '--env=NOTE=***' image"),
+        ("./engine --set=api_key=s3cr3t", "./engine '--set=api_key=***'"),
+        ("./engine -H 'x-api-key: s3cr3t'", "./engine -H 'x-api-key: ***'"),
+        ("./engine -H 'Authorization: Basic s3cr3t'", "./engine -H 'Authorization: Basic ***'"),
+        ("./engine 'http://host/?key=s3cr3t&n=2'", "./engine 'http://host/?key=***&n=2'"),
         ("env PYTHONPATH=src ./engine --fast", "env PYTHONPATH=src ./engine --fast"),
     ],
 )
