@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 
 import click
+from attrs import evolve
 
 from stepcheck.cli.options import engine_options, record_option
 from stepcheck.engines.target import Target
 from stepcheck.explain import story
 from stepcheck.failures.findings import Symptom
 from stepcheck.files.errors import InputError, printable
-from stepcheck.files.outputs import FAILURE, RECORDING, check_outputs
+from stepcheck.files.outputs import LIFTED, LIFTED_NOTE, RECORDING, check_outputs
 from stepcheck.recording.lines import Header
 from stepcheck.recording.writing import Encoder, recording
 from stepcheck.run import real_model
@@ -49,7 +50,7 @@ def replay(
 ) -> None:
     """Play the scenario in FILE, and explain the first rule that it breaks."""
     scenario = scenario_file.load(file)
-    check_outputs([(record, RECORDING), (lift, FAILURE)], file)
+    check_outputs([(record, RECORDING), (lift, LIFTED)], file)
     target = Target.named(engine, Path.cwd(), python)
     if objection := target.objection(scenario):
         raise InputError(f"{target.name} cannot take {file} as it is: {objection}")
@@ -84,7 +85,7 @@ def _lift(target: Target, scenario: Scenario, symptom: Symptom, out: Path) -> No
         diagnosis = diagnose(target, scenario, fails)
     click.echo(printable(str(diagnosis)))
     if diagnosis.lifted:
-        scenario_file.save(out, diagnosis.lifted)
+        scenario_file.save(out, evolve(diagnosis.lifted, note=LIFTED_NOTE))
 
 
 def _later_stories(target: Target, scenario: Scenario) -> Iterator[str]:

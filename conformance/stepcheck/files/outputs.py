@@ -38,6 +38,8 @@ REPORT_PAGE = Kind(
 REPORT = Kind("a report", rb'\{\s*"format": \d+,\s*"spec": \d+,\s*"engine": ')
 SUMMARY = Kind("a report", rb"## stepcheck: [^\n]* (passes|fails \([^\n]*\))(, with [^\n]*)?\n")
 FAILURE = Kind("the scenario of a failure", rb'\{"format": \d+,\n "config": ')
+LIFTED_NOTE = "Lifted to realistic sizes by stepcheck replay."
+LIFTED = Kind("a lifted scenario", rb'(?s)\{"format": \d+,.*"note": "' + LIFTED_NOTE.encode())
 
 
 def is_ours(path: Path, kind: Kind) -> bool:

@@ -60,3 +60,13 @@ def test_a_failure_that_needs_toy_sizes_is_said_to(monkeypatch):
     output = replay("toy.json", CrashesWithTinyBlocks, "--lift=real.json")
     assert "did not survive 5 tries" in output
     assert not Path("real.json").exists()
+
+
+def test_lifting_replaces_only_what_it_has_lifted_before():
+    for _ in range(2):
+        replay("toy.json", CrashesInMidPrompt, "--lift=real.json")
+    own = Path("toy.json").read_text()
+    Path("own.json").write_text(own)
+    engine = f"--engine={__name__}:CrashesInMidPrompt"
+    result = stepcheck("replay", "toy.json", engine, "--lift=own.json")
+    assert (result.exit_code, Path("own.json").read_text()) == (2, own)
