@@ -70,7 +70,11 @@ MOONCAKE = Format(
 _FORMATS = (
     Format("Azure", "ContextTokens", "GeneratedTokens", "TIMESTAMP"),
     Format(
-        "BurstGPT", "Request tokens", "Response tokens", "Timestamp", Assumption("BurstGPT", "s")
+        "BurstGPT",
+        "Request tokens",
+        "Response tokens",
+        "Timestamp",
+        Assumption("BurstGPT", "s", gaps=(0, 5 * _A_MINUTE)),  # Its quiet hours are that sparse.
     ),
     BAILIAN,
     MOONCAKE,
