@@ -73,6 +73,8 @@ def _traffic(scenario: Scenario) -> Iterator[str]:
     for request in scenario.requests[:_MOST_REQUESTS_TOLD]:
         aborted = f", aborted at step {request.aborts}" * (request.aborts is not None)
         yield f"at step {request.arrives}, {describe_request(request, scenario.config)}{aborted}"
+    if (untold := len(scenario.requests) - _MOST_REQUESTS_TOLD) > 0:
+        yield f"{untold} more"
     if scenario.transfer_failures:
         yield "with a transfer that fails"
     if scenario.transfer_delays:

@@ -135,14 +135,18 @@ class BoundedWait(Rule):
         self._overtaken.pop(tracked.id, None)
 
     def _overtake(self, tracked: TrackedRequest, started: list[TrackedRequest]) -> None:
-        self._overtaken[tracked.id] += sum(
-            other.serial > tracked.serial and other.request.priority >= tracked.request.priority
+        later = [
+            other.id
             for other in started
-        )
+            if other.serial > tracked.serial and other.request.priority >= tracked.request.priority
+        ]
+        self._overtaken[tracked.id] += len(later)
         if self._overtaken[tracked.id] > self.run.patience:
             self.fail(
                 "overtaken",
                 f"request {tracked.id} has gone without a row "
                 f"while {self._overtaken[tracked.id]} later requests started.",
                 tracked.id,
+                *later,
+                named=[tracked.id],
             )

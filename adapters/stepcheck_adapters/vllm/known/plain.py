@@ -2,7 +2,7 @@
 
 from stepcheck_adapters.defects import defect, outgrows_the_pool
 from stepcheck_adapters.patches import Patch, patching
-from stepcheck_adapters.vllm.known.common import SCHEDULE, STALLED, demanding
+from stepcheck_adapters.vllm.known.common import SCHEDULE, SCHEDULER, STALLED, demanding
 from stepcheck_spec.profile import Known
 from stepcheck_spec.scenario import Scenario
 
@@ -80,6 +80,14 @@ _updates_the_set_too = patching(
 
 _breaks_ties_as_the_queue_does = patching(
     Patch(SCHEDULE, "(r.priority, r.arrival_time)", "(r.priority, r.arrival_time, r.request_id)")
+)
+_passes_a_request_over_only_once = patching(
+    Patch(
+        f"{SCHEDULER}._reorder_waiting_by_cached_prefix",
+        "order = sorted(slots, key=lambda i: (-cached[i], i))",
+        "order = sorted(slots, key=lambda i: (getattr(head[i], 'seen', 0) or -cached[i], i)); "
+        "[setattr(head[i], 'seen', float('-inf')) for i in slots]",
+    )
 )
 _wakes_every_rank = patching(
     Patch(
@@ -162,6 +170,15 @@ KNOWN = (
         matching=STALLED,
         cure=_breaks_ties_as_the_queue_does,
         releases="vllm>=0.27.1",
+    ),
+    Known(
+        "bounded-wait",
+        "cache-aware admission passes over a request with no cached prefix without end",
+        defect("vllm-0.35.0-cold-request-starves"),
+        lambda scenario: bool(scenario.config.options.get("cache_aware_admission_window")),
+        matching="later requests started",
+        cure=_passes_a_request_over_only_once,
+        releases="vllm>=0.34",
     ),
     Known(
         "batch-shape",

@@ -51,6 +51,7 @@ _CONNECTORS: dict[str, tuple[str, dict[str, Any]]] = {
 
 OFF_BY_FLAG = {
     "long_prefill_token_threshold": "--long-prefill-token-threshold 0",
+    "cache_aware_admission_window": "--cache-aware-admission-window 0",
     "match_unit": "no --prefix-match-unit",
     "kv_load_failure_policy": 'kv_load_failure_policy "fail" in --kv-transfer-config',
     Feature.PRIORITY: "--scheduling-policy fcfs",
