@@ -111,6 +111,7 @@ def load(folder: Path, may_lack_parts: bool = False) -> Baseline | None:
             require(feature in set(Feature), unknown("feature", feature, Feature))
         entries = tuple(_entry(folder, each) for each in stored.known)
     passing = tuple(scenario_file.load_lines(folder / PASSING))
+    digests = _digests(folder / DIGESTS)
     if not may_lack_parts:
         for name in (PASSING, DIGESTS) if data["format"] > 1 else (PASSING,):
             if not (folder / name).exists():
@@ -118,6 +119,8 @@ def load(folder: Path, may_lack_parts: bool = False) -> Baseline | None:
         if len(passing) < stored.passing:
             lost = f"has {len(passing)} of its {stored.passing} scenarios"
             raise InputError(f"{folder / PASSING} {lost}. {_RESTORE}")
+        if entries and passing and data["format"] > 1 and not digests:
+            raise InputError(f"{folder / DIGESTS} is empty. {_RESTORE}")
     unexercised = stored.unexercised
     if unexercised is None:  # Format 1 says it by leaving a rule out of `checked`.
         unexercised = tuple(rule.id for rule in CORE if rule.id not in stored.checked)
@@ -127,7 +130,7 @@ def load(folder: Path, may_lack_parts: bool = False) -> Baseline | None:
         frozenset(stored.checked),
         entries,
         passing,
-        _digests(folder / DIGESTS),
+        digests,
         frozenset(unexercised),
         frozenset(stored.by_name),
         stored.largest_request,

@@ -75,6 +75,9 @@ def test_accepting_twice_changes_no_file(project):
     before = files()
     accepted(project, LEAKS_ON_ABORT, "-n2", reason="another")
     assert files() == before
+    (project.root / FOLDER / "passing.txt").write_text("")
+    with pytest.raises(InputError, match=r"passing\.txt is empty"):
+        baseline.load(project.root / FOLDER)
 
 
 def test_checking_less_fails(project):
