@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import subprocess
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +33,7 @@ class ForkServer:
                 socket.send_fds(self._door, [b"."], ends)
             return None
         self._door, far_end = socket.socketpair()
+        weakref.finalize(self, self._door.close)
         with far_end:
             door = far_end.fileno()
             return run_command([*self._command, str(door)], self._folder, ends, [door])

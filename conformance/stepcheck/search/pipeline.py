@@ -99,7 +99,7 @@ def run_suite(
         reducer = Reducer(harness, sandbox)
         _shrink_all(reducer, totals, shared, saved)
         if accepting:
-            old = [shown for entry, shown in known if shown and isinstance(entry, Entry)]
+            old = [(entry, shown) for entry, shown in known if shown and isinstance(entry, Entry)]
             totals = shared.once("surroundings", partial(survey, reducer, totals, old))
     if settings.model and not (totals.compared or totals.findings):
         raise InputError(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from stepcheck.engines.target import Target
+from stepcheck.failures.baseline import Entry
 from stepcheck.failures.findings import Finding, Symptom
 from stepcheck.failures.traits import traits_of
 from stepcheck.generators.mutate import mutate, reshape
@@ -46,15 +47,17 @@ class _Probe(NamedTuple):
     scenarios: int
 
 
-def survey(reducer: Reducer, totals: Totals, known: Sequence[Finding]) -> Totals:
+def survey(reducer: Reducer, totals: Totals, known: Sequence[tuple[Entry, Finding]]) -> Totals:
     """Adds to totals whose findings are shrunk. Each further symptom is shrunk and surveyed too."""
-    queue = [*known, *totals.findings.values()]
+    queue: list[tuple[Entry | None, Finding]] = [*known]
+    queue += [(None, finding) for finding in totals.findings.values()]
     searched: set[_Probe] = set()
-    for finding in queue:
+    for entry, finding in queue:
         job = Job(reducer.harness, Allowance(_NEIGHBOURS))
         with suppress(Spent):
             _walk_around(job, finding.scenario)
-        for probe in _probes(finding, totals):
+        needs = entry.needs if entry else needs_of(finding.symptom, totals)
+        for probe in _probes(finding, needs.intersection(Feature)):
             if probe not in searched:
                 searched.add(probe)
                 job.totals.add(_search(reducer.harness, probe))
@@ -64,20 +67,17 @@ def survey(reducer: Reducer, totals: Totals, known: Sequence[Finding]) -> Totals
                 around.drop(symptom)
             else:
                 around.replace(reducer.reproducer(each))
-        queue += around.values()
+        queue += [(None, each) for each in around.values()]
         job.totals.met.clear()  # These were sought for their likeness, and so show no frequency.
         totals.add(job.totals)
     return totals
 
 
-def _probes(finding: Finding, totals: Totals) -> Iterator[_Probe]:
+def _probes(finding: Finding, needs: frozenset[str]) -> Iterator[_Probe]:
     """Under other traffic a bug breaks other rules, and it may do without what it seems to need."""
     yield _Probe(None, frozenset(features_in(finding.scenario)), frozenset(), _STRAINED)
-    if finding.symptom in totals.findings:
-        needs = needs_of(finding.symptom, totals).intersection(Feature)
-        for need in sorted(needs):
-            rule = finding.violation.rule
-            yield _Probe(rule, needs - {need}, frozenset({need}), _WITHOUT_EACH_NEED)
+    for need in sorted(needs):
+        yield _Probe(finding.violation.rule, needs - {need}, frozenset({need}), _WITHOUT_EACH_NEED)
 
 
 def _search(harness: Harness, probe: _Probe) -> Totals:

@@ -50,7 +50,8 @@ def test_a_second_leak_fails_even_where_the_entry_would_cover_it(project):
     first = "finished and len(request.prompt) == 3"
     entries = accepted(project, leaks_when(first))["known"]
     assert [] in [entry["needs"] for entry in entries]
-    assert project.suite(*BRIEF)[0] == 0
+    status, output = project.suite(*BRIEF, "-Werror")
+    assert status == 0, output
     project.engine(leaks_when(f"{first} or not finished"))
     assert project.suite(*BRIEF)[0] == 1
     assert "reclaim" in project.with_verdict("fail")
