@@ -5,7 +5,7 @@ own on this side, and the id of its predecessor on the engine's, and what the en
 translated on its way in.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from attrs import evolve
 
@@ -18,6 +18,8 @@ class Aliases:
         self._bearers: dict[str, list[str]] = {}
         """For each id that has been used again, the requests that have had it, in order."""
         self._ids: dict[str, str] = {}
+        self._in_doubt: set[str] = set()
+        """Those that were given a finish `aborted` which may have been an earlier bearer's."""
 
     def reuse(self, predecessor: str, name: str) -> str:
         """Give a new request the id of one that has ended, and return that id."""
@@ -41,14 +43,28 @@ class Aliases:
         for output in step.outputs:
             name = self._name_of(output.request_id)
             if output.finish == Finish.ABORTED:
-                told = {each.request_id for each in outputs if each.finish}
-                bearers = map(requests.get, self._bearers.get(output.request_id, ()))
-                aborted = [each for each in bearers if each and each.aborted_at is not None]
-                untold = [each.id for each in aborted if each.finished_at is None]
-                name = next((each for each in reversed(untold) if each not in told), name)
+                untold = self._aborted_and_untold(output.request_id, outputs, requests)
+                self._in_doubt.discard(name)
+                name = untold[-1] if untold else name
+                if len(untold) > 1:
+                    self._in_doubt.add(name)
+            elif name in self._in_doubt:
+                # So it was, and this is the request's own end. The ledger has ended it already.
+                if output.finish:
+                    self._in_doubt.remove(name)
+                continue
             outputs.append(evolve(output, request_id=name))
         excluded = {self._name_of(id): why for id, why in step.excluded.items()}
         return evolve(step, outputs=outputs, excluded=excluded)
+
+    def _aborted_and_untold(
+        self, id: str, earlier: Sequence[Output], requests: Mapping[str, TrackedRequest]
+    ) -> list[str]:
+        """The bearers of an id that may yet report `aborted`, after these outputs of the step."""
+        told = {each.request_id for each in earlier if each.finish}
+        bearers = filter(None, map(requests.get, self._bearers.get(id, ())))
+        aborted = [each for each in bearers if each.aborted_at is not None]
+        return [each.id for each in aborted if each.finished_at is None and each.id not in told]
 
     def _name_of(self, id: str) -> str:
         return self._bearers[id][-1] if id in self._bearers else id

@@ -8,7 +8,9 @@ from attrs import evolve
 from benchmarks.hunt import hunt
 from stepcheck import Config, Output, Scenario, ScriptedRequest, check, load_scenario
 from stepcheck.files.errors import InputError
+from stepcheck.run.runner import play
 from stepcheck_adapters.reference import Reference
+from stepcheck_spec.scenario import Pause
 
 CONFIG = Config(16, 2, block_size=2, num_blocks=16, max_model_len=16, overlap=1)
 FIRST = ScriptedRequest("a", [7, 8, 9], 6)
@@ -48,6 +50,12 @@ def test_a_retry_takes_the_id_once_its_predecessor_has_ended(aborts, finish):
     assert (run.requests["a"].finish, len(run.requests["b"].tokens)) == (finish, 2)
     started = next(step.number for step in run.steps for row in step.rows if row.request_id == "b")
     assert started == (aborts or 7)
+
+
+def test_the_finish_of_an_aborted_request_is_not_held_against_its_aborted_retry():
+    too_long = evolve(RETRY, max_tokens=99)
+    scenario = Scenario(CONFIG, [evolve(FIRST, aborts=1), too_long], pauses=[Pause(1, "abort")])
+    assert play(Reference, scenario).violation is None
 
 
 def test_the_search_finds_an_old_result_that_lands_on_the_new_request():
