@@ -20,6 +20,14 @@ class _Table(NamedTuple):
     """How many slots one entry names."""
 
 
+class _GivenUp(NamedTuple):
+    """A preempted request's old blocks, which an engine may keep while a batch still uses them."""
+
+    rank: int
+    blocks: int
+    until: int
+
+
 @define(eq=False)
 class Reclaim(Rule):
     """Finished requests are reclaimed."""
@@ -29,7 +37,8 @@ class Reclaim(Rule):
     clauses: ClassVar = {
         "blocks": (
             "A request may hold blocks from its submission until `patience` quiet steps after it "
-            "ends. A rank's blocks in use never exceed the full lengths of those that may."
+            "ends. A rank's blocks in use never exceed the full lengths of those that may. One that "
+            "goes back within `overlap` steps of its last row counts twice until those are over."
         ),
         "after-finish": "A request gets at most `overlap` rows after its finish is reported.",
         "after-abort": "A request gets no row `patience` or more steps after its abort.",
@@ -44,11 +53,15 @@ class Reclaim(Rule):
     _free: tuple[int, ...] | None = None
     _tables: dict[tuple[str, int], _Table] = field(factory=dict)
     """That of each request's latest row on each rank."""
+    _given_up: list[_GivenUp] = field(factory=list)
 
     def on_batch(self, ran: CheckedBatch) -> None:
         for checked in ran.novel:
             tracked = checked.tracked
             self._tables[tracked.id, ran.batch.rank] = _Table(checked.table or (), checked.width)
+            if tracked.last_row_at is not None and checked.row.start < tracked.latest_end:
+                until = tracked.last_row_at + self.run.config.overlap
+                self._given_up.append(_GivenUp(ran.batch.rank, tracked.full_blocks, until))
             if tracked.finished_at is not None:
                 self._check_after_finish(tracked.id, f"at step {tracked.finished_at}")
             if (
@@ -67,6 +80,8 @@ class Reclaim(Rule):
                 self.fail("after-abort", f"request {name} ran long after its abort.", name)
 
     def on_step(self, step: CheckedStep) -> None:
+        if self._given_up:
+            self._given_up = [each for each in self._given_up if each.until >= self.run.step]
         if step.record.free_blocks is not None:
             self.exercised |= self._free not in (None, step.record.free_blocks)
             self._free = step.record.free_blocks
@@ -93,7 +108,8 @@ class Reclaim(Rule):
             )
 
     def _check_blocks(self, rank: Rank, used: int) -> None:
-        if used <= rank.holder_blocks:
+        in_flight = sum(each.blocks for each in self._given_up if each.rank == rank.index)
+        if used <= rank.holder_blocks + in_flight:
             return
         gone = [
             tracked.id

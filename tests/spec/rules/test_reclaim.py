@@ -85,6 +85,14 @@ def test_a_request_holds_at_most_its_full_length(case):
     return replay([request], [free(32 - used)], overlap=ahead, draft_tokens=ahead)
 
 
+@clause("reclaim", "blocks", legal=[(1, 0), (2, 1)], illegal=[(0, 0), (1, 1), (2, 2)])
+def test_a_preempted_request_s_old_blocks_may_outlast_it_while_they_are_in_flight(case):
+    overlap, later = case
+    request = ask("a", 8, max_tokens=1)  # three blocks at full length
+    twice = [[row(request, 0, 4), free(27)], *[[free(27)]] * later]
+    return replay([request], [row(request, 0, 4)], *twice, overlap=overlap, chunked_prefill=True)
+
+
 @clause("reclaim", "after-finish", legal=[(0, 0), (2, 2)], illegal=[(1, 0), (3, 2)])
 def test_rows_after_the_finish(case):
     rows, overlap = case
