@@ -37,8 +37,9 @@ class Reclaim(Rule):
     clauses: ClassVar = {
         "blocks": (
             "A request may hold blocks from its submission until `patience` quiet steps after it "
-            "ends. A rank's blocks in use never exceed the full lengths of those that may. One that "
-            "goes back within `overlap` steps of its last row counts twice until those are over."
+            "ends. A rank's blocks in use never exceed the full lengths of those that may. One "
+            "that goes back within `overlap` steps of its last row counts twice until those are "
+            "over."
         ),
         "after-finish": "A request gets at most `overlap` rows after its finish is reported.",
         "after-abort": "A request gets no row `patience` or more steps after its abort.",
