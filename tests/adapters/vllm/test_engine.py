@@ -259,8 +259,9 @@ class Mine(VLLM):
     def fit(cls, config):
         return super().fit(evolve(config, priority=True, prefix_cache=True))
 
-    # The bug is written for one cache.
-    profile = evolve(VLLM.profile, features=VLLM.profile.features - {*CACHE_FEATURES, "media"})
+    # The bug is written for one cache. With drafts, its false hits also lead into a known stall.
+    features = VLLM.profile.features - {*CACHE_FEATURES, "media", "drafts"}
+    profile = evolve(VLLM.profile, features=features)
 """
 
 
