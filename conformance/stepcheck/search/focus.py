@@ -30,7 +30,7 @@ class Focus:
     """Each with the values that it may take."""
     without: frozenset[str] = frozenset()
     one_of: tuple[str, ...] = ()
-    """These two part the features between the `lanes`. No flag sets them."""
+    """No flag sets these two. The `lanes` and the `survey` do."""
 
     @classmethod
     def of(cls, words: Sequence[str], profile: Profile) -> "Focus":

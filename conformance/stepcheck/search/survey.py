@@ -8,9 +8,6 @@ conform make the closest near misses.
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, count, cycle
-from typing import NamedTuple
-
-from attrs import evolve
 
 from stepcheck.engines.target import Target
 from stepcheck.failures.baseline import Entry
@@ -24,11 +21,11 @@ from stepcheck.scenarios.choices import Choices
 from stepcheck.scenarios.edits import features_in, with_config, with_request
 from stepcheck.scenarios.mutant import Moment
 from stepcheck.scenarios.shapes import Shape
+from stepcheck.search.focus import Focus
 from stepcheck.search.harness import Harness
 from stepcheck.search.job import Allowance, Job, Spent
 from stepcheck.search.needs import needs_of
 from stepcheck.search.reproducer import Reducer
-from stepcheck.search.strains import strains_for
 from stepcheck.search.totals import Totals
 from stepcheck_spec.records import Feature
 from stepcheck_spec.scenario import Scenario
@@ -37,30 +34,20 @@ _NEIGHBOURS, _STRAINED, _WITHOUT_EACH_NEED = 400, 300, 150
 _ODDS_OF_RESHAPING = 0.3
 
 
-class _Probe(NamedTuple):
-    """A search in the shapes that strain some rules, with some features on and off."""
-
-    rule: str | None
-    """None for every rule."""
-    on: frozenset[str]
-    off: frozenset[str]
-    scenarios: int
-
-
 def survey(reducer: Reducer, totals: Totals, known: Sequence[tuple[Entry, Finding]]) -> Totals:
     """Adds to totals whose findings are shrunk. Each further symptom is shrunk and surveyed too."""
     queue: list[tuple[Entry | None, Finding]] = [*known]
     queue += [(None, finding) for finding in totals.findings.values()]
-    searched: set[_Probe] = set()
+    searched: set[Focus] = set()
     for entry, finding in queue:
         job = Job(reducer.harness, Allowance(_NEIGHBOURS))
         with suppress(Spent):
             _walk_around(job, finding.scenario)
         needs = entry.needs if entry else needs_of(finding.symptom, totals)
-        for probe in _probes(finding, needs.intersection(Feature)):
-            if probe not in searched:
-                searched.add(probe)
-                job.totals.add(_search(reducer.harness, probe))
+        for focus, scenarios in _probes(finding, needs.intersection(Feature)):
+            if focus not in searched:
+                searched.add(focus)
+                job.totals.add(_strain(reducer.harness, focus, scenarios))
         around = job.totals.findings
         for symptom, each in list(around.items()):
             if symptom in totals.findings:
@@ -73,24 +60,19 @@ def survey(reducer: Reducer, totals: Totals, known: Sequence[tuple[Entry, Findin
     return totals
 
 
-def _probes(finding: Finding, needs: frozenset[str]) -> Iterator[_Probe]:
+def _probes(finding: Finding, needs: frozenset[str]) -> Iterator[tuple[Focus, int]]:
     """Under other traffic a bug breaks other rules, and it may do without what it seems to need."""
-    yield _Probe(None, frozenset(features_in(finding.scenario)), frozenset(), _STRAINED)
+    yield Focus(frozenset(features_in(finding.scenario))), _STRAINED
+    its_rule = frozenset({finding.violation.rule})
     for need in sorted(needs):
-        yield _Probe(finding.violation.rule, needs - {need}, frozenset({need}), _WITHOUT_EACH_NEED)
+        yield Focus(needs - {need}, its_rule, without=frozenset({need})), _WITHOUT_EACH_NEED
 
 
-def _search(harness: Harness, probe: _Probe) -> Totals:
-    job, choices = Job(harness, Allowance(probe.scenarios)), Choices(0)
-    strains = strains_for(job.target.profile)
-    shapes = [
-        evolve(shape, on=shape.on | probe.on, off=(shape.off - probe.on) | probe.off)
-        for rule, own in strains.items()
-        for shape in own
-        if probe.rule in (None, rule) and shape.on.isdisjoint(probe.off)
-    ]
+def _strain(harness: Harness, focus: Focus, scenarios: int) -> Totals:
+    job, choices = Job(harness, Allowance(scenarios)), Choices(0)
+    shapes = [each for own in focus.strains(job.target.profile).values() for each in own]
     with suppress(Spent):
-        for shape in cycle(shapes or [Shape(on=probe.on, off=probe.off)]):
+        for shape in cycle(shapes or [focus.aim(Shape())]):
             job.play(generate(job.target, choices, shape))
     return job.totals
 
